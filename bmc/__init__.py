@@ -1,0 +1,34 @@
+"""Block masking confidence: slide a noise patch over an image and score the agreement."""
+
+import importlib
+from typing import Any
+
+# Loaded on first use, so that reports and --help never import torch.
+_HOMES = {
+    "BlockMasking": "bmc.methods.block_masking",
+    "BmcError": "bmc.errors",
+    "Classifier": "bmc.models.classifier",
+    "Ensemble": "bmc.methods.ensemble",
+    "MCDropout": "bmc.methods.mc_dropout",
+    "MaskedForward": "bmc.engine.forward",
+    "Prediction": "bmc.prediction",
+    "Preprocessing": "bmc.models.preprocessing",
+    "Vanilla": "bmc.methods.vanilla",
+    "evaluate": "bmc.evaluation",
+    "load_classifier": "bmc.models.loading",
+}
+_MODULES = ("metrics", "scores")
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"bmc.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'bmc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The commands: argument parsing, Hydra and error messages."""
