@@ -1,0 +1,62 @@
+"""Stores made straight from predictions, without torch."""
+
+import numpy as np
+
+from bmc.prediction import Prediction
+from bmc.store import Listing, Store
+
+
+def listing(labels, prefix="clean"):
+    """Images `<prefix>/<i>`, which share their sources with every other prefix."""
+    ids = [f"{prefix}/{i}" for i in range(len(labels))]
+    return Listing(ids, [f"source/{i}" for i in range(len(ids))], [f"#{i}" for i in ids], labels)
+
+
+def random_prediction(count, classes=5, seed=0, positions=None):
+    rng = np.random.default_rng(seed)
+    probs = rng.dirichlet(np.full(classes, 0.5), count).astype(np.float32).clip(1e-30)
+    return Prediction(
+        label=probs.argmax(1),
+        confidence=probs.max(1),
+        log_probs=np.log(probs),
+        mu=probs.max(1),
+        sigma=rng.uniform(0, 0.3, count).astype(np.float32),
+        votes=rng.integers(1, 10, count),
+        passes=np.full(count, 9),
+        position_probs=rng.random((count, positions), dtype=np.float32) if positions else None,
+    )
+
+
+def add_results(writer, inference, name, images, prediction, alpha=0.5, experiment=None):
+    """List the images, store their predictions and declare the method's series."""
+    writer.update_manifest(name, images, images.ids)
+    writer.append(inference, name, [(images, prediction)], {})
+    alpha = alpha if inference.method == "bmc" else None
+    return writer.declare([inference], {name: len(images.ids)}, alpha, experiment)
+
+
+def stored_results(out):
+    """Everything readable, by method, settings, seed and set."""
+    store = Store(out)
+    return {
+        (series.method, *sorted(series.settings.items()), series.seed, str(name)): store.read(
+            series, name, positions=True
+        )
+        for series in store.series()
+        for name in store.sets(series)
+    }
+
+
+def assert_same_rows(out, reference):
+    """The same ids and classes, and values within float rounding."""
+    ours, theirs = stored_results(out), stored_results(reference)
+    assert theirs
+    assert ours.keys() == theirs.keys()
+    for name, expected in theirs.items():
+        found = ours[name]
+        assert list(found.ids) == list(expected.ids), name
+        assert len(found.ids) == found.intended - len(found.unreadable) > 0, name
+        np.testing.assert_array_equal(found.labels, expected.labels)
+        for column, values in vars(expected.prediction).items():
+            if values is not None:
+                np.testing.assert_allclose(getattr(found.prediction, column), values, atol=1e-4)
