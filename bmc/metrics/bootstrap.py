@@ -1,0 +1,69 @@
+"""One resampling mechanism for every metric: by source image, and so paired across methods."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bmc.errors import BmcError
+
+WEIGHTS_AT_ONCE = 2**19
+"""Resamples are evaluated a few at a time, so that memory is bounded and the cache is used."""
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Bootstrap:
+    """Fixed resamples of source images; an image's corrupted copies are drawn along with it.
+
+    A call returns [1 + resamples]: the metric on the data as it is, then on each resample. All
+    calls share the resamples, so a difference or a median of such arrays is properly paired:
+
+        resample = Bootstrap(source_ids)
+        ours = resample(ece, source_ids, our_confidence, correct, bins=15)
+        theirs = resample(ece, source_ids, their_confidence, correct, bins=15)
+        value, low, high = interval(ours - theirs)
+    """
+
+    def __init__(self, source_ids: Iterable[Any], resamples: int = 1000, seed: int = 0) -> None:
+        if resamples < 0:
+            raise BmcError(f"resamples must be 0 or more, not {resamples}")
+        self._sources = np.array(sorted(set(source_ids)))
+        size = len(self._sources)
+        generator = np.random.default_rng(seed)
+        self._draws = np.ones((1 + resamples, size), dtype=np.uint8)
+        for row in self._draws[1:]:
+            row[:] = np.bincount(generator.integers(size, size=size), minlength=size)
+
+    def __call__(
+        self, metric: Callable[..., Any], source_ids: ArrayLike, *arguments: Any, **options: Any
+    ) -> np.ndarray:
+        """`metric(*arguments, **options)`, where `source_ids` names each image's source."""
+        ids = np.asarray(source_ids)
+        columns = np.searchsorted(self._sources, ids)
+        if (columns == len(self._sources)).any() or (self._sources[columns] != ids).any():
+            raise BmcError("Bootstrap must be made from the source ids of every image it resamples")
+        step = max(16, WEIGHTS_AT_ONCE // max(len(ids), 1))
+        blocks = (self._draws[start : start + step] for start in range(0, len(self._draws), step))
+        return np.concatenate(
+            [metric(*arguments, weights=rows.take(columns, axis=1), **options) for rows in blocks]
+        )
+
+
+def interval(values: np.ndarray, *, centred: bool = True) -> Interval:
+    """The estimate and its 95% percentile interval, from an array that `Bootstrap` returned.
+
+    Repeating images inflates ECE, on small sets by more than the interval is wide, so `centred`
+    first moves the resamples' median onto the estimate. Undefined resamples are left out.
+    """
+    value, resampled = float(values[0]), values[1:][np.isfinite(values[1:])]
+    if not len(resampled) or not np.isfinite(value):
+        return Interval(value, np.nan, np.nan)
+    low, median, high = np.percentile(resampled, [2.5, 50, 97.5])
+    shift = value - median if centred else 0.0
+    return Interval(value, float(low + shift), float(high + shift))
