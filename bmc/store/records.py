@@ -44,7 +44,7 @@ class Inference:
     """One method at the settings that change its stored numbers."""
 
     method: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     precision: str = "fp32"
     version: int = 1
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 from bmc.prediction import Prediction
 from bmc.store import tables
 from bmc.store.layout import FORMAT, Layout, digest, read_json, write_json
-from bmc.store.reading import as_series, current_series
+from bmc.store.reading import as_series
 from bmc.store.records import Inference, Listing, Series, SetName, Subject
 
 
@@ -79,13 +79,6 @@ class StoreWriter:
                 if digest({name: other[name] for name in model}) == digest(model):
                     other["view"] = self.view
         return as_series(subject.dataset, entry)
-
-    def known_sets(self) -> set[SetName]:
-        """The sets that earlier runs have listed."""
-        if not self._catalog_file.exists():
-            return set()
-        declared = {name for series in current_series(self._catalog_file) for name in series.asked}
-        return {name for name in declared if self._manifest_file(name).exists()}
 
     def listed(self, name: SetName) -> set[str]:
         """The ids in a set's manifest."""

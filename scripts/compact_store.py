@@ -1,0 +1,96 @@
+"""Copy a store in a form that is small enough to publish.
+
+The copy has one part per key and set, only the rows that count, and no per-position
+probabilities. Log-probabilities are rounded; classes, votes, μ and σ are copied exactly.
+"""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bmc.cli.exits import plain_errors
+from bmc.errors import BmcError
+from bmc.store import Store, tables
+from bmc.store.layout import Layout
+
+FLOAT32_MANTISSA_BITS = 23
+ZSTD_LEVEL = 19
+
+
+def rounded(values: np.ndarray, bits: int) -> np.ndarray:
+    """To `bits` mantissa bits, for a relative error of at most 2^-(bits + 1)."""
+    fraction, exponent = np.frexp(values)  # the fraction's leading bit is not stored
+    return np.ldexp(np.round(np.ldexp(fraction, bits + 1)), exponent - bits - 1)
+
+
+def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: int) -> None:
+    columns = [name for name in tables.PART.names if name != "position_probs"]
+    parts = tables.read_parts(folder, columns)
+    rows = np.concatenate([tables.matching_rows(tables.read_manifest(m), parts) for m in manifests])
+    table = parts.take(np.unique(rows[rows >= 0]))
+    if not len(table):
+        return
+    log_probs = tables.to_lists(rounded(tables.to_matrix(table["log_probs"]), bits))
+    table = pa.table(
+        [*table.drop_columns("log_probs").columns, log_probs, [None] * len(table)],
+        schema=tables.PART,
+    )
+    footers = [
+        json.loads(pq.read_metadata(path).metadata[b"bmc"])
+        for path in tables.part_files(folder)
+        if tables.read_table(path, ["id"]) is not None
+    ]
+    distinct = {json.dumps(footer["provenance"]): footer["provenance"] for footer in footers}
+    provenance = {"log_probs_mantissa_bits": bits, "compacted_from": list(distinct.values())}
+    about = footers[0] | {"provenance": provenance}
+    tables.write_table(destination / "compact.parquet", table, about, ZSTD_LEVEL)
+
+
+def compact(source: Path, destination: Path, bits: int) -> None:
+    store, old, new = Store(source), Layout(source), Layout(destination)
+    if not store.series():
+        raise BmcError(f"{old.root} holds no predictions.")
+    if new.root.exists():
+        raise BmcError(f"{new.root} exists. Remove it, or choose another folder.")
+    manifests: dict[Path, set[Path]] = {}
+    for series in store.series():
+        for name in store.sets(series):
+            for key in series.keys:
+                folder = old.parts(series.dataset, key, name)
+                manifests.setdefault(folder, set()).add(
+                    old.manifest(series.dataset, series.view, name)
+                )
+    for folder, paths in manifests.items():
+        compact_set(folder, sorted(paths), new.root / folder.relative_to(old.root), bits)
+    for path in [old.format_file, *old.catalogs(), *set().union(*manifests.values())]:
+        copy = new.root / path.relative_to(old.root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="a folder that holds predictions/")
+    parser.add_argument("destination", type=Path, help="where to make the new predictions/")
+    parser.add_argument(
+        "--bits",
+        type=int,
+        default=10,
+        choices=range(1, FLOAT32_MANTISSA_BITS + 1),
+        metavar="1..23",
+        help="mantissa bits kept of each log-probability (default: 10; 23 keeps all)",
+    )
+    arguments = parser.parse_args()
+    with plain_errors():
+        compact(arguments.source, arguments.destination, arguments.bits)
+    files = Layout(arguments.destination).root.rglob("*")
+    print(f"{sum(file.stat().st_size for file in files if file.is_file()) / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()
