@@ -1,0 +1,132 @@
+"""Running a command's jobs through Hydra, with its errors and theirs as plain messages."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from bmc.cli.configs import CONFIGS
+from bmc.errors import BmcError
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+T = TypeVar("T")
+
+
+def hydra_parser(program: str, description: str | None) -> argparse.ArgumentParser:
+    """Hydra's usual flags. Its own parser would compose the configuration just to print help."""
+    parser = argparse.ArgumentParser(
+        program, description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over KEY=A,B,C")
+    parser.add_argument(
+        "-c", "--cfg", choices=["job", "hydra", "all"], help="print the configuration; run nothing"
+    )
+    parser.add_argument("--resolve", action="store_true", help="with --cfg, fill in each ${...}")
+    parser.add_argument(
+        "-cd", "--config-dir", type=Path, metavar="DIR", help="a folder of your own YAML files"
+    )
+    return parser
+
+
+def launch(
+    config_name: str, job: Callable[["DictConfig"], T], arguments: argparse.Namespace
+) -> list[T | BmcError]:
+    """Each job's result, or the error that stopped it. A failed job does not stop the others."""
+    from hydra import initialize_config_dir
+    from hydra.core.global_hydra import GlobalHydra
+    from hydra.errors import HydraException
+    from omegaconf.errors import OmegaConfBaseException
+
+    overrides = [_quoted_if_needed(text, arguments.multirun) for text in arguments.overrides]
+    if arguments.config_dir:
+        if not arguments.config_dir.is_dir():
+            raise BmcError(f"--config-dir {arguments.config_dir} is not a folder.")
+        overrides.append(f"hydra.searchpath=[{_quote(f'file://{arguments.config_dir.resolve()}')}]")
+    task = partial(_result_or_error, job)
+    # Not @hydra.main, which keeps the jobs' results to itself and prints tracebacks.
+    with initialize_config_dir(str(CONFIGS), job_name=config_name, version_base="1.3"):
+        hydra = GlobalHydra.instance().hydra
+        assert hydra is not None
+        try:
+            if arguments.cfg:
+                hydra.show_cfg(config_name, overrides, arguments.cfg, None, arguments.resolve)
+                return []
+            if arguments.multirun:
+                batches = hydra.multirun(config_name, task, [*overrides, "hydra.mode=MULTIRUN"])
+                return [ended.return_value for batch in batches for ended in batch]
+            return [hydra.run(config_name, task, overrides).return_value]
+        except (HydraException, OmegaConfBaseException) as error:
+            raise BmcError(_explain(error)) from error
+
+
+def raise_errors(outcomes: Sequence[object]) -> None:
+    """Raise the jobs' errors as one, each distinct message once."""
+    errors = [str(outcome) for outcome in outcomes if isinstance(outcome, BmcError)]
+    if errors:
+        count = f"{len(errors)} of {len(outcomes)} jobs failed.\n" if len(outcomes) > 1 else ""
+        raise BmcError(count + "\n".join(dict.fromkeys(errors)))
+
+
+def _result_or_error(job: Callable[["DictConfig"], T], config: "DictConfig") -> T | BmcError:
+    """Returned, not raised, since launchers wrap what a job raises in a traceback."""
+    from hydra.errors import InstantiationException
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        try:
+            return job(config)
+        except InstantiationException as error:
+            cause = error.__cause__
+            if isinstance(cause, TypeError) and "unexpected keyword" in str(cause):
+                raise BmcError(f"unknown key {str(cause).split()[-1]}.") from error
+            raise cause or error from None
+    except OmegaConfBaseException as error:
+        return BmcError(_explain(error))
+    except (BmcError, OSError) as error:
+        return BmcError(str(error))
+
+
+def _quote(value: str) -> str:
+    from hydra.core.override_parser.types import Quote, QuotedString
+
+    return QuotedString(value, Quote.single).with_quotes()
+
+
+def _quoted_if_needed(override: str, multirun: bool) -> str:
+    """Hydra's grammar rejects bare `=`, brackets and accents, all of which paths may hold."""
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
+    key, equals, value = override.partition("=")
+    quoted = f"{key}={_quote(value)}"
+    try:
+        is_sweep = OverridesParser.create().parse_override(override).is_sweep_override()
+    except HydraException as error:
+        if not equals:
+            raise BmcError(f"expected KEY=VALUE, but found {override!r}; see --help.") from error
+        if multirun and "," in value:
+            each = ",".join(map(_quote, value.split(",")))
+            raise BmcError(
+                f'{override} needs quotes: "{quoted}" for one value, "{key}={each}" for a sweep.'
+            ) from error
+        return quoted
+    if is_sweep and not multirun:
+        raise BmcError(f'{override} is a sweep: add -m, or write "{quoted}" for one value.')
+    return override
+
+
+def _explain(error: Exception) -> str:
+    """Hydra's or OmegaConf's message, without their internals."""
+    text = str(error).split("Config search path:")[0].strip()
+    if unknown := re.match(r"Could not override '(.+?)'|Key '(.+?)' not in", text):
+        return f"unknown key {unknown[1] or unknown[2]!r}. `--cfg job` lists the keys."
+    if text.startswith("Error merging override") and error.__cause__:
+        text = f"{text}: {error.__cause__}"
+    text = re.split(r"\n\s+full_key:", text)[0]
+    key = getattr(error, "full_key", None)
+    return f"{key}: {text}" if key else text
