@@ -1,0 +1,1 @@
+"""A network with its preprocessing and class names, by name or from a checkpoint."""

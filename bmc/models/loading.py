@@ -1,0 +1,161 @@
+"""One way to get any classifier: by name, from a checkpoint, or from your own code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from bmc.errors import BmcError, MissingError
+from bmc.models import libraries, user_code
+from bmc.models.catalogue import CATALOGUE
+from bmc.models.checkpoints import load_state, read_state
+from bmc.models.classifier import Classifier
+from bmc.models.preprocessing import Preprocessing, height_and_width
+from bmc.models.user_transform import preprocessing_of
+
+
+def load_classifier(
+    name: str | nn.Module,
+    *,
+    weights: str | Path | None = None,
+    input_size: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    crop_fraction: float | None = None,
+    resize_mode: str | None = None,
+    interpolation: str | None = None,
+    transform: str | Callable | None = None,
+    class_names: str | Path | Sequence[str] | None = None,
+    outputs: str | None = None,
+    dropout_layers: Sequence[str] | None = None,
+) -> Classifier:
+    """A checked classifier. Whatever is left at None comes from the model's own configuration.
+
+    `name` is a built-in model, a timm or torchvision name, `package.module:function`, or an
+    `nn.Module`. `weights` is a local checkpoint for it. `transform` (a function from a PIL image
+    to a tensor, or `package.module:function`) replaces all other preprocessing. `class_names`
+    is a list or a file. `outputs` is `logits`, unless declared to be `probabilities`.
+    """
+    if problem := _problem_with(name, weights):
+        raise MissingError(problem)
+    path = None if weights is None else Path(str(weights)).expanduser()
+    size = None if input_size is None else height_and_width(input_size)
+    settings = _given(
+        mean=mean,
+        std=std,
+        crop_fraction=crop_fraction,
+        resize_mode=resize_mode,
+        interpolation=interpolation,
+    )
+    changes = _given(outputs=outputs)
+    if class_names is not None:
+        changes |= {"class_names": _class_names(class_names), "class_aliases": None}
+    if dropout_layers is not None:
+        changes["dropout_layers"] = tuple(dropout_layers)
+    if transform is not None:
+        if settings:
+            raise BmcError(f"A transform does all preprocessing, so drop {', '.join(settings)}.")
+        function = user_code.imported(transform) if isinstance(transform, str) else transform
+        changes["preprocessing"] = preprocessing_of(function, size)
+        size = changes["preprocessing"].size
+    settings |= _given(size=size)
+
+    if isinstance(name, nn.Module) or user_code.is_reference(name):
+        classifier = _from_user(name, path, changes.get("preprocessing"), settings)
+    elif name in CATALOGUE:
+        classifier = CATALOGUE[name].load(name, path, size)
+    else:
+        classifier = libraries.load(name, path, size)
+    if not isinstance(name, nn.Module):
+        classifier.network.eval()
+    if transform is None:
+        changes["preprocessing"] = replace(classifier.preprocessing, **settings)
+    return _checked(replace(classifier, **changes))
+
+
+def missing_weights(name: str, weights: str | Path | None = None) -> list[str]:
+    """What would stop `load_classifier`, without loading or downloading anything."""
+    if problem := _problem_with(name, weights):
+        return [problem]
+    if name in CATALOGUE:
+        return CATALOGUE[name].missing() if weights is None else []
+    return [] if user_code.is_reference(name) else libraries.missing(name)
+
+
+def pending_downloads(name: str, weights: str | Path | None = None) -> list[str]:
+    """The weights that `load_classifier` would fetch first."""
+    if weights is not None or missing_weights(name) or user_code.is_reference(name):
+        return []
+    return CATALOGUE[name].pending() if name in CATALOGUE else libraries.pending(name)
+
+
+def _problem_with(name: object, weights: str | Path | None) -> str | None:
+    if not name or not isinstance(name, str | nn.Module):
+        return (
+            "Name a model (model.name=NAME or --model NAME): a timm or torchvision name such as "
+            "resnet50.tv_in1k, or package.module:function."
+        )
+    if weights is not None and not Path(str(weights)).expanduser().is_file():
+        return f"There is no weights file at {weights}. Give the path of a checkpoint."
+    return None
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _class_names(source: str | Path | Sequence[str]) -> list[str]:
+    if isinstance(source, str | Path):
+        from bmc.data.tables import read_class_names
+
+        return read_class_names(Path(source).expanduser())
+    return [str(name) for name in source]
+
+
+def _from_user(
+    source: str | nn.Module,
+    weights: Path | None,
+    preprocessing: Preprocessing | None,
+    settings: dict[str, Any],
+) -> Classifier:
+    made = user_code.built(source) if isinstance(source, str) else source
+    name = source if isinstance(source, str) else type(source).__name__
+    if isinstance(made, Classifier):
+        classifier = replace(made, name=name)
+    elif hasattr(made, "pretrained_cfg"):
+        classifier = libraries.from_timm_network(made, name)
+    elif preprocessing or {"size", "mean", "std"} <= settings.keys():
+        classifier = Classifier(made, preprocessing or Preprocessing(**settings), name)
+    else:
+        # A guess here would give plausible, wrong numbers.
+        raise BmcError(
+            f"{name} does not say how its images are prepared. Give a transform, or input_size, "
+            "mean and std (one value a channel; means of 0 and stds of 1 for pixels in 0..1)."
+        )
+    if weights is not None:
+        load_state(classifier.network, read_state(weights), weights)
+    return replace(classifier, weights_source=str(weights or name), architecture=None)
+
+
+class _OneColumn(nn.Module):
+    """Puts back the class axis that a binary network squeezed away."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.reshape(-1, 1)
+
+
+def _checked(classifier: Classifier) -> Classifier:
+    modules = dict(classifier.network.named_modules())
+    for layer in classifier.dropout_layers:
+        if not isinstance(modules.get(layer), nn.modules.dropout._DropoutNd):
+            raise BmcError(f"{classifier.name} has no dropout module named {layer!r}.")
+    outputs = classifier.trial()
+    if outputs.ndim == 1:
+        wrapped = nn.Sequential(classifier.network, _OneColumn())
+        wrapped.training = classifier.network.training
+        layers = tuple(f"0.{layer}" for layer in classifier.dropout_layers)
+        classifier = replace(classifier, network=wrapped, dropout_layers=layers)
+    classifier.check(outputs.reshape(2, -1))
+    return classifier

@@ -1,0 +1,159 @@
+"""From an image to a network's input in two steps, so that masks and corruptions act on pixels."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from bmc.draws import generator
+from bmc.errors import BmcError
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+_LUMA = (0.299, 0.587, 0.114)
+_CHOICES = {
+    "resize_mode": ("shorter", "squash", "pad"),
+    "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
+    "colours": ("rgb", "bgr", "grey"),
+}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """`fit` resizes and crops to pixels; `normalise` takes pixels to the network's input space."""
+
+    size: tuple[int, int]
+    """Height and width of the network's input."""
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    """Both on the 0..1 scale and in RGB order; their length is the channel count."""
+    crop_fraction: float = 1.0
+    """The share of the resized image's side that the centre crop keeps: 224/256 = 0.875."""
+    resize_mode: str = "shorter"
+    """Match the `shorter` side, `squash` both, or match the longer and `pad` with the mean."""
+    interpolation: str = "bilinear"
+    colours: str = "rgb"
+    """What a three-channel network is fed: `rgb`, `bgr`, or `grey` three times."""
+    transform: Callable[[Image.Image], Any] | None = None
+    """A user's own function, which then does the resizing; see `bmc.models.user_transform`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", height_and_width(self.size))
+        object.__setattr__(self, "mean", per_channel(self.mean))
+        object.__setattr__(self, "std", per_channel(self.std))
+        if len(self.mean) != len(self.std) or self.channels not in (1, 3):
+            raise BmcError(
+                f"mean and std need one value each (grey) or three each (RGB), "
+                f"not {self.mean} and {self.std}."
+            )
+        if not np.isfinite(self.mean + self.std).all() or 0 in self.std:
+            raise BmcError(f"mean {self.mean} and std {self.std} must be finite, and std not 0.")
+        if not isinstance(self.crop_fraction, int | float) or not 0 < self.crop_fraction <= 2:
+            raise BmcError(
+                f"crop_fraction is a share, such as 0.875 for 224/256, not {self.crop_fraction}."
+            )
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise BmcError(f"{name} is one of {', '.join(choices)}, not {value!r}.")
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    def fit(self, image: Image.Image) -> np.ndarray:
+        """RGB image -> [H,W,C] uint8 pixels (float32 in 0..1 with a user's transform)."""
+        if self.transform is not None:
+            return self._pixels_behind(torch.as_tensor(self.transform(image)))
+        height, width = self.size
+        image = self._resized(image)
+        top, left = round((image.height - height) / 2), round((image.width - width) / 2)
+        image = image.crop((left, top, left + width, top + height))
+        if self.channels == 1:
+            image = image.convert("L")
+        return np.array(image).reshape(height, width, self.channels)
+
+    def pixels(self, images: Iterable[Image.Image]) -> Tensor:
+        """PIL images of any size and mode -> the [N,C,H,W] batch that every method takes."""
+        fitted = [self.fit(ImageOps.exif_transpose(image).convert("RGB")) for image in images]
+        if not fitted:
+            raise BmcError("There are no images to make a batch of.")
+        return torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """[N,C,h,w] uint8, or float in 0..1 -> float32 in the network's input space."""
+        values = pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
+        if self.colours == "grey" and self.channels == 3:
+            values = (values * _column(_LUMA, values.device)).sum(-3, keepdim=True)
+        values = (values - _column(self.mean, values.device)) / _column(self.std, values.device)
+        return values.flip(-3) if self.colours == "bgr" else values
+
+    def describe(self) -> dict[str, Any]:
+        """As JSON. A user's transform is known by what it does to two fixed images."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        if self.transform is not None:
+            height, width = self.size
+            digest = hashlib.sha256()
+            for shape in ((height, width), (2 * height + 1, 3 * width)):
+                output = torch.as_tensor(self.transform(noise_image(*shape)))
+                levels = output.float() * _column(self.std, output.device) * 255
+                digest.update(levels.round().int().numpy().tobytes())
+            values["transform"] = digest.hexdigest()[:16]
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
+
+    def _resized(self, image: Image.Image) -> Image.Image:
+        height, width = (math.floor(side / self.crop_fraction + 1e-9) for side in self.size)
+        resample = Image.Resampling[self.interpolation.upper()]
+        if self.resize_mode == "pad":
+            fill = tuple(round(255 * mean) for mean in self.mean * (3 // self.channels))
+            return ImageOps.pad(image, (width, height), resample, color=fill)
+        if self.resize_mode == "shorter":
+            # Rounds down, as torchvision's Resize does.
+            height, width = (
+                max(height, width * image.height // image.width),
+                max(width, height * image.width // image.height),
+            )
+        return image.resize((width, height), resample)
+
+    def _pixels_behind(self, output: Tensor) -> np.ndarray:
+        """Undo the normalisation in a user's transform."""
+        if output.shape != (self.channels, *self.size):
+            raise BmcError(
+                f"The transform gave shape {list(output.shape)} for one image and "
+                f"{[self.channels, *self.size]} for another. Make it resize or crop to one size."
+            )
+        values = output.flip(0) if self.colours == "bgr" else output
+        values = values.float() * _column(self.std, output.device)
+        return (values + _column(self.mean, output.device)).permute(1, 2, 0).numpy()
+
+
+def height_and_width(size: Any) -> tuple[int, int]:
+    sides = np.atleast_1d(size)
+    if sides.shape not in ((1,), (2,)) or sides.dtype.kind != "i" or sides.min() < 1:
+        raise BmcError(f"input_size is a side or [height, width] in pixels, not {size!r}.")
+    return int(sides[0]), int(sides[-1])
+
+
+def per_channel(values: Any) -> tuple[float, ...]:
+    try:
+        return tuple(float(value) for value in np.atleast_1d(values))
+    except (TypeError, ValueError):
+        raise BmcError(f"mean and std are numbers, one a channel, not {values!r}.") from None
+
+
+def noise_image(height: int, width: int) -> Image.Image:
+    """The same image on every call, for finding out what a transform or a network does."""
+    return Image.fromarray(generator(0, "", "probe").integers(0, 256, (height, width, 3), np.uint8))
+
+
+@lru_cache(maxsize=64)
+def _column(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """[C,1,1], kept so that a GPU is sent it once. Usable in training, whoever asked first."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
