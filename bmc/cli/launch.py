@@ -13,6 +13,7 @@ from bmc.errors import BmcError
 if TYPE_CHECKING:
     from omegaconf import DictConfig
 
+C = TypeVar("C")
 T = TypeVar("T")
 
 
@@ -47,7 +48,7 @@ def launch(
         if not arguments.config_dir.is_dir():
             raise BmcError(f"--config-dir {arguments.config_dir} is not a folder.")
         overrides.append(f"hydra.searchpath=[{_quote(f'file://{arguments.config_dir.resolve()}')}]")
-    task = partial(_result_or_error, job)
+    task = partial(result_or_error, job)
     # Not @hydra.main, which keeps the jobs' results to itself and prints tracebacks.
     with initialize_config_dir(str(CONFIGS), job_name=config_name, version_base="1.3"):
         hydra = GlobalHydra.instance().hydra
@@ -72,7 +73,7 @@ def raise_errors(outcomes: Sequence[object]) -> None:
         raise BmcError(count + "\n".join(dict.fromkeys(errors)))
 
 
-def _result_or_error(job: Callable[["DictConfig"], T], config: "DictConfig") -> T | BmcError:
+def result_or_error(job: Callable[[C], T], config: C) -> T | BmcError:
     """Returned, not raised, since launchers wrap what a job raises in a traceback."""
     from hydra.errors import InstantiationException
     from omegaconf.errors import OmegaConfBaseException

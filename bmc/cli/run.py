@@ -1,0 +1,96 @@
+"""Run confidence methods on a dataset, store the predictions and write the report.
+
+With no arguments it runs an offline demo. A rerun computes only what is missing.
+
+examples:
+  bmc-run dataset=places365 method=bmc
+  bmc-run dataset=cifar10 dataset.root=DIR model.weights=FILE split=clean limit=1000
+  bmc-run dataset=folder dataset.root=DIR model.name=resnet50.tv_in1k
+  bmc-run -m method=bmc method.mask=3,5 seed=0,1,2
+  bmc-run -m experiment=cifar10,imagenet,inaturalist,places365,ensemble check=true
+
+main keys (the first value is the default; --cfg job lists all):
+  dataset     digits | cifar10 | imagenet | inaturalist | places365 | folder
+  model       follows the dataset; model.weights=FILE names a local checkpoint
+  method      all | vanilla | mc_dropout | bmc | ensemble
+  method.*    mask, hop, alpha, budget, tolerance; passes, rate, placement
+  experiment  a preset with the paper's model and counts, as in the last example
+  split       all | clean | shift | ood
+  limit       at most this many images per set
+  precision   fp32 | bf16 | fp16
+  device      auto | cpu | cuda:N; or devices=all to share the run among all GPUs
+  data_root   data: the folder that holds the datasets
+  out         outputs: the folder for predictions/, report/ and logs/
+  check       true lists missing data and weights, and runs nothing
+  report      false leaves the report to bmc-report
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bmc.cli.exits import plain_errors
+from bmc.cli.launch import hydra_parser, launch, raise_errors
+from bmc.errors import BmcError, MissingError
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
+    from bmc.cli.run_settings import RunSettings
+
+
+@dataclass(frozen=True)
+class Outcome:
+    settings: "RunSettings"
+    problems: list[str] = field(default_factory=list)
+    downloads: list[str] = field(default_factory=list)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = hydra_parser("bmc-run", __doc__).parse_intermixed_args(argv)
+    with plain_errors():
+        ended = launch("run", _job, arguments)
+        outcomes = [outcome for outcome in ended if not isinstance(outcome, BmcError)]
+        # Here and not in each job, so that a sweep builds its report once.
+        _report([outcome.settings for outcome in outcomes if not outcome.settings.check])
+        checked = [outcome for outcome in outcomes if outcome.settings.check]
+        problems = _print_absences(checked)
+        raise_errors(ended)
+        if problems:
+            raise MissingError(f"{problems} of the above must be put right before a run.")
+        if checked:
+            print("Nothing stands in the way of a run.")
+
+
+def _job(config: "DictConfig") -> Outcome:
+    from bmc.cli.run_settings import read_settings
+
+    settings = read_settings(config)  # before torch is imported, so that typing errors are quick
+
+    from bmc.cli.devices import run_on_devices
+    from bmc.cli.run_job import absences
+
+    if settings.check:
+        return Outcome(settings, *absences(settings))
+    run_on_devices(settings)
+    return Outcome(settings)
+
+
+def _report(jobs: Sequence["RunSettings"]) -> None:
+    for out, bins in {job.folder: job.bins for job in jobs if job.report}.items():
+        from bmc.report import build_report
+
+        print(build_report(out, bins=bins).text)
+
+
+def _print_absences(outcomes: Sequence[Outcome]) -> int:
+    """List each once, and count those that a run cannot fetch."""
+    problems = dict.fromkeys(line for outcome in outcomes for line in outcome.problems)
+    downloads = dict.fromkeys(line for outcome in outcomes for line in outcome.downloads)
+    for message in [*downloads, *problems]:
+        print(f"- {message}")
+    return len(problems)
+
+
+if __name__ == "__main__":
+    main()

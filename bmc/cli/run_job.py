@@ -1,0 +1,96 @@
+"""One job of bmc-run: from settings to a classifier, methods and a benchmark, and on to the store."""
+
+import itertools
+import time
+from typing import Any
+
+from hydra.utils import instantiate
+
+from bmc.cli.run_settings import RunSettings, as_list
+from bmc.data.benchmark import Benchmark
+from bmc.errors import BmcError, MissingError
+from bmc.evaluation import run_benchmark
+from bmc.methods.base import Method, resolve_device
+from bmc.methods.ensemble import Ensemble
+from bmc.models.classifier import Classifier
+from bmc.models.loading import missing_weights, pending_downloads
+from bmc.runner.progress import say
+
+_WILL_FETCH = "A run will fetch it."
+
+
+def run_job(settings: RunSettings) -> None:
+    started = time.perf_counter()
+    classifier, methods, benchmark = build(settings)
+    summary = run_benchmark(
+        classifier,
+        methods,
+        benchmark,
+        settings.folder,
+        settings.splits,
+        skip=settings.skip,
+        limit=settings.limit,
+        shard=settings.shard,
+        shards=settings.shards,
+        workers=settings.workers,
+        experiment=settings.preset,
+    )
+    shard = f", shard {settings.shard} of {settings.shards}" if settings.shards > 1 else ""
+    seconds = time.perf_counter() - started
+    say(
+        f"{benchmark.name}, {classifier.name}{shard}: {summary.computed:,} images run, "
+        f"{summary.reused:,} already stored. {summary.method_seconds:.1f} of {seconds:.1f} s "
+        "were spent in the methods."
+    )
+
+
+def build(settings: RunSettings) -> tuple[Classifier, list[Method | Ensemble], Benchmark]:
+    resolve_device(settings.device)
+    # No weights are fetched for a run that its data would stop.
+    if pending_downloads(*_weights(settings)) and (problems := absences(settings)[0]):
+        raise MissingError("\n".join(problems))
+    benchmark = _benchmark(settings)
+    classifier = instantiate(settings.model, _convert_="all")
+    return classifier, _methods(settings, classifier), benchmark
+
+
+def absences(settings: RunSettings) -> tuple[list[str], list[str]]:
+    """What would stop this job, and what it would download. Loads and downloads nothing."""
+    data = _benchmark(settings).missing(settings.splits)
+    fetched = [message for message in data if message.endswith(_WILL_FETCH)]
+    problems = [message for message in data if message not in fetched]
+    weights = [f"{what}\n  {_WILL_FETCH}" for what in pending_downloads(*_weights(settings))]
+    return problems + missing_weights(*_weights(settings)), fetched + weights
+
+
+def _weights(settings: RunSettings) -> tuple[Any, Any]:
+    return settings.model.get("name"), settings.model.get("weights")
+
+
+def _benchmark(settings: RunSettings) -> Benchmark:
+    # A dataset's mask and hop are defaults for the method, and no concern of its reader.
+    config = {key: value for key, value in settings.dataset.items() if key not in ("mask", "hop")}
+    return instantiate(config, _convert_="all")
+
+
+def _methods(settings: RunSettings, classifier: Classifier) -> list[Method | Ensemble]:
+    common = {key: getattr(settings, key) for key in ("seed", "device", "precision", "batch_size")}
+    variants = {
+        name: [
+            instantiate(config, _partial_=True)(classifier, **common)
+            for config in _combinations(member)
+        ]
+        for name, member in settings.method["members"].items()
+    }
+    methods = [method for group in variants.values() for method in group]
+    if settings.method["ensemble"]:
+        if not {"bmc", "mc_dropout"} <= variants.keys():
+            raise BmcError("The ensemble needs BMC and MC dropout: use method=ensemble.")
+        methods += [Ensemble(masking, variants["mc_dropout"][0]) for masking in variants["bmc"]]
+    return methods
+
+
+def _combinations(config: dict[str, Any]) -> list[dict[str, Any]]:
+    """One configuration for each combination of the values given as lists."""
+    choices = [as_list(value) or [value] for value in config.values()]
+    return [dict(zip(config, values, strict=True)) for values in itertools.product(*choices)]

@@ -1,0 +1,68 @@
+"""The types and ranges of bmc-run's settings, checked before anything is loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from omegaconf import DictConfig, OmegaConf
+
+from bmc.errors import BmcError
+
+SPLITS = ("clean", "shift", "ood")
+_AT_LEAST = {"limit": 1, "skip": 0, "batch_size": 1, "workers": 0, "shards": 1, "bins": 1}
+
+
+@dataclass
+class RunSettings:
+    """configs/run.yaml, resolved, so that it can be sent to other processes."""
+
+    dataset: dict[str, Any]
+    model: dict[str, Any]
+    method: dict[str, Any]
+    split: Any
+    limit: int | None
+    skip: int
+    seed: int
+    device: str
+    devices: Any
+    precision: str
+    batch_size: int | None
+    workers: int | None
+    shards: int
+    shard: int
+    data_root: str
+    out: str
+    check: bool
+    report: bool
+    bins: int
+    preset: str | None
+
+    def __post_init__(self) -> None:
+        for name, least in _AT_LEAST.items():
+            if (value := getattr(self, name)) is not None and value < least:
+                raise BmcError(f"{name} must be at least {least}, not {value}.")
+        if not 0 <= self.shard < self.shards:
+            raise BmcError(
+                f"shard counts from 0 and must be below shards={self.shards}, not {self.shard}."
+            )
+        if not self.splits or any(split not in SPLITS for split in self.splits):
+            raise BmcError(f"split is all, {', '.join(SPLITS)} or a list, not {self.split!r}.")
+
+    @property
+    def splits(self) -> list[str]:
+        return list(SPLITS) if self.split == "all" else as_list(self.split)
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.out)
+
+
+def read_settings(config: DictConfig) -> RunSettings:
+    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return cast(
+        RunSettings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(RunSettings), values))
+    )
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,110 @@
+"""Decoding and corrupting images in loader workers, in batches that run across sets."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from bmc.data.sets import ImageSet
+from bmc.errors import BmcError, UnreadableImageError
+from bmc.models.preprocessing import Preprocessing
+from bmc.runner.planning import Place
+
+# A batch has at most this many images, and pixels: 256 images at 224 px.
+_MAX_IMAGES = 1024
+_MAX_PIXELS = 256 * 224 * 224
+# Starting a worker costs more than decoding this many images.
+_IMAGES_PER_WORKER = 32
+
+
+class Batch(NamedTuple):
+    group: int
+    places: np.ndarray
+    """[N, 2] the readable images."""
+    pixels: torch.Tensor
+    """[N, C, H, W]"""
+    unreadable: list[tuple[Place, str]]
+
+
+def default_workers(device: torch.device, processes: int = 1) -> int:
+    """A GPU leaves the cores free for decoding. On a CPU the network needs nearly all of them."""
+    cores = joblib.cpu_count() // processes
+    return min(cores // 4, 4) if device.type == "cpu" else min(max(cores - 2, 1), 12)
+
+
+def load_batches(
+    sets: Sequence[ImageSet],
+    groups: Sequence[Sequence[Place]],
+    preprocessing: Preprocessing,
+    device: torch.device,
+    workers: int | None,
+) -> Iterator[Batch]:
+    """The images of each group in turn; no batch mixes two groups."""
+    total = sum(map(len, groups))
+    if workers is None:
+        workers = min(default_workers(device), total // _IMAGES_PER_WORKER)
+    size = min(_MAX_IMAGES, _MAX_PIXELS // math.prod(preprocessing.size), total // max(workers, 1))
+    size = power_of_two_below(size if device.type != "cpu" else min(size, 64))
+    requests = [
+        (group, np.array(places[start : start + size]))
+        for group, places in enumerate(groups)
+        for start in range(0, len(places), size)
+    ]
+    # Named, because inside a joblib job the default is joblib's, which a DataLoader cannot use.
+    start_method = "fork" if sys.platform == "linux" else "spawn"
+    loader = DataLoader(
+        _Batches(sets, requests, preprocessing),
+        batch_size=None,
+        collate_fn=_unchanged,
+        num_workers=workers,
+        multiprocessing_context=start_method if workers else None,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # or it would draw from the caller's random state
+    )
+    for batch in loader:
+        if isinstance(batch, BmcError):
+            raise batch
+        yield batch
+
+
+def power_of_two_below(number: float) -> int:
+    """At least 1. Few distinct batch sizes mean few kernels to tune and graphs to capture."""
+    return 1 << (max(int(number), 1).bit_length() - 1)
+
+
+def _unchanged(batch: Batch | BmcError) -> Batch | BmcError:
+    return batch
+
+
+class _Batches(Dataset):
+    def __init__(
+        self,
+        sets: Sequence[ImageSet],
+        requests: Sequence[tuple[int, np.ndarray]],
+        preprocessing: Preprocessing,
+    ) -> None:
+        self.sets, self.requests, self.preprocessing = sets, requests, preprocessing
+
+    def __len__(self) -> int:
+        return len(self.requests)
+
+    def __getitem__(self, request: int) -> Batch | BmcError:
+        group, wanted = self.requests[request]
+        places, images, unreadable = [], [], []
+        for number, index in wanted.tolist():
+            try:
+                image = self.sets[number].pixels(index, self.preprocessing.fit)
+            except UnreadableImageError as error:
+                unreadable.append(((number, index), str(error)))
+            except BmcError as error:
+                return error  # raised in a worker, its message would gain a traceback
+            else:
+                places.append((number, index))
+                images.append(image.transpose(2, 0, 1))
+        pixels = torch.from_numpy(np.ascontiguousarray(images))
+        return Batch(group, np.array(places), pixels, unreadable)

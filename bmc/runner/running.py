@@ -1,0 +1,127 @@
+"""One run: declare its series, plan what is missing, compute it and keep it."""
+
+import logging
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from bmc.data.sets import ImageSet
+from bmc.errors import BmcError
+from bmc.methods.base import Method
+from bmc.methods.ensemble import Ensemble
+from bmc.models.classifier import Classifier
+from bmc.runner.loading import load_batches
+from bmc.runner.planning import make_plan, set_name
+from bmc.runner.saving import PartBuffer
+from bmc.runner.stepping import Stepper
+from bmc.store import Inference, Series, StoreWriter, Subject
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    series: list[Series]
+    """One for each method, in order."""
+    computed: int
+    """Images that went through at least one method."""
+    reused: int
+    """Images that the store already held for every method."""
+    unreadable: dict[str, str]
+    """The reason, by image id."""
+    method_seconds: float
+    """Spent in the methods, their preparation included."""
+
+
+def run(
+    classifier: Classifier,
+    methods: Sequence[Method | Ensemble],
+    sets: Sequence[ImageSet],
+    out: Path,
+    *,
+    dataset: str,
+    limit: int | None = None,
+    splits: Collection[str] | None = None,
+    shard: int = 0,
+    shards: int = 1,
+    workers: int | None = None,
+    experiment: str | None = None,
+) -> RunSummary:
+    """Store every method's predictions for the first `limit` images of each set.
+
+    Pass whole sets: an image that a set no longer holds drops out of its results. Sets outside
+    `splits` are not run, but what the store lists of them is brought up to date.
+    """
+    first = shared_setup(classifier, methods)
+    if limit is not None and limit < 1:
+        raise BmcError(f"limit must be at least 1, not {limit}.")
+    groups = list(map(_members, methods))
+    by_inference = {_inference(method): method for group in groups for method in group}
+    counts = [len(s.ids[:limit]) if splits is None or s.split in splits else 0 for s in sets]
+    asked = {set_name(images): count for images, count in zip(sets, counts, strict=True) if count}
+    if not asked:
+        raise BmcError(f"{dataset} has no images to run. Check split, skip and limit.")
+
+    writer = StoreWriter(out, _subject(dataset, classifier, first.seed))
+    plan = make_plan(writer, list(by_inference), sets, counts, shard, shards)
+    for reason in plan.unreadable.values():
+        log.warning("Left out: %s", reason)
+    series = [
+        writer.declare(
+            list(map(_inference, group)), asked, getattr(group[0], "alpha", None), experiment
+        )
+        for group in groups
+    ]
+    reused = plan.share - len(plan.unreadable) - sum(map(len, plan.work.values()))
+
+    buffer = PartBuffer(writer, list(map(set_name, sets)), plan.listings)
+    stepper = Stepper(by_inference, plan, buffer)
+    # Kernels and pinned memory go to the current GPU.
+    with torch.cuda.device(first.device) if first.device.type == "cuda" else nullcontext():
+        if plan.work:
+            stepper.prepare({"limit": limit, "shard": [shard, shards]})
+            work = list(plan.work.values())
+            batches = load_batches(sets, work, classifier.preprocessing, first.device, workers)
+            stepper.consume(batches, description=dataset)
+    if plan.unreadable:
+        if len(plan.unreadable) == sum(counts):
+            raise BmcError(f"None of the {sum(counts):,} images of {dataset} can be read.")
+        log.warning("Left out as unreadable: %d of %d images.", len(plan.unreadable), plan.share)
+    return RunSummary(series, stepper.computed, reused, plan.unreadable, stepper.seconds)
+
+
+def shared_setup(classifier: Classifier, methods: Sequence[Method | Ensemble]) -> Method:
+    """One of the methods, once it is sure that all have its seed and device."""
+    members = [member for method in methods for member in _members(method)]
+    if len({(member.seed, member.device) for member in members}) != 1:
+        raise BmcError("A run needs at least one method, and one seed and device for them all.")
+    if any(member.classifier is not classifier for member in members):
+        raise BmcError("The methods of a run must be made from the classifier that it is given.")
+    return members[0]
+
+
+def _members(method: Method | Ensemble) -> list[Method]:
+    return [method.masking, method.dropout] if isinstance(method, Ensemble) else [method]
+
+
+def _inference(method: Method) -> Inference:
+    return Inference(method.name, method.settings, method.arithmetic, method.version)
+
+
+def _subject(dataset: str, classifier: Classifier, seed: int) -> Subject:
+    source = classifier.weights_source
+    names = [classifier.class_names, classifier.class_aliases]
+    preprocessing = classifier.preprocessing
+    return Subject(
+        dataset,
+        classifier.name,
+        classifier.weights_hash,
+        seed,
+        classifier.describe(),
+        str(Path(source).absolute()) if Path(source).is_file() else source,
+        # Labels follow the model's class names, and noise images its input's shape.
+        view=[[list(n or ()) for n in names], preprocessing.size, preprocessing.channels],
+    )

@@ -1,0 +1,6 @@
+# @package _global_
+# Experiment IV.
+defaults:
+  - override /dataset: places365
+
+preset: places365

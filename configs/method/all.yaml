@@ -1,0 +1,3 @@
+defaults:
+  - vanilla
+  - ensemble

@@ -1,0 +1,3 @@
+members:
+  vanilla:
+    _target_: bmc.methods.vanilla.Vanilla

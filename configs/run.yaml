@@ -1,0 +1,46 @@
+# The settings of bmc-run; docs/configuration.md explains them.
+defaults:
+  - _self_
+  - dataset: digits
+  - dataset_model: ${dataset} # the dataset's usual model, unless model=... names another
+  - method: all
+  - experiment: null
+  - override hydra/job_logging: warnings
+
+# Each method reads those that concern it. A list runs every value on the same decoded images.
+method:
+  mask: ${dataset.mask}
+  hop: ${dataset.hop}
+  alpha: 0.5
+  budget: null
+  tolerance: null
+  passes: 128
+  rate: 0.1
+  placement: auto
+  ensemble: false
+
+split: all
+limit: null
+skip: 0
+seed: 0
+
+device: auto
+devices: null
+precision: fp32
+batch_size: null
+workers: null
+shards: 1
+shard: 0
+
+data_root: data
+out: outputs
+check: false
+report: true
+bins: 15
+preset: null # set by experiment=...; stored with the results
+
+hydra:
+  run:
+    dir: ${out}/logs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: ${out}/logs/${now:%Y-%m-%d_%H-%M-%S_%f}
