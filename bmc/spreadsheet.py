@@ -9,20 +9,19 @@ from bmc.files import written_atomically
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write_csv(frame: pd.DataFrame, path: Path, float_format: str | None = None) -> None:
-    """Write UTF-8, whole or not at all. Text that would run as a formula gets a leading `'`."""
+def csv_bytes(frame: pd.DataFrame, float_format: str | None = None) -> bytes:
+    """UTF-8. Text that would run as a formula gets a leading `'`."""
     safe = frame.rename(columns=_as_text)
     for column in safe.select_dtypes(exclude=["number", "bool"]):
         safe[column] = safe[column].map(_as_text)
+    # With CSV's standard line ending, a lone carriage return in a name is quoted too.
+    text = safe.to_csv(index=False, float_format=float_format, lineterminator="\r\n")
+    return text.encode(errors="backslashreplace")
+
+
+def write_csv(frame: pd.DataFrame, path: Path, float_format: str | None = None) -> None:
     with written_atomically(path) as draft:
-        # With CSV's standard line ending, a lone carriage return in a name is quoted too.
-        safe.to_csv(
-            draft,
-            index=False,
-            float_format=float_format,
-            lineterminator="\r\n",
-            errors="backslashreplace",
-        )
+        draft.write_bytes(csv_bytes(frame, float_format))
 
 
 def _as_text(cell: object) -> object:

@@ -44,15 +44,22 @@ class Bootstrap:
         self, metric: Callable[..., Any], source_ids: ArrayLike, *arguments: Any, **options: Any
     ) -> np.ndarray:
         """`metric(*arguments, **options)`, where `source_ids` names each image's source."""
+        return self.of(source_ids)(metric, *arguments, **options)
+
+    def of(self, source_ids: ArrayLike) -> Callable[..., np.ndarray]:
+        """The same call without `source_ids`; quicker for several metrics of the same images."""
         ids = np.asarray(source_ids)
         columns = np.searchsorted(self._sources, ids)
         if (columns == len(self._sources)).any() or (self._sources[columns] != ids).any():
             raise BmcError("Bootstrap must be made from the source ids of every image it resamples")
+        draws = self._draws.take(columns, axis=1)
         step = max(16, WEIGHTS_AT_ONCE // max(len(ids), 1))
-        blocks = (self._draws[start : start + step] for start in range(0, len(self._draws), step))
-        return np.concatenate(
-            [metric(*arguments, weights=rows.take(columns, axis=1), **options) for rows in blocks]
-        )
+        blocks = [draws[start : start + step] for start in range(0, len(draws), step)]
+
+        def resampled(metric: Callable[..., Any], *arguments: Any, **options: Any) -> np.ndarray:
+            return np.concatenate([metric(*arguments, weights=rows, **options) for rows in blocks])
+
+        return resampled
 
 
 def interval(values: np.ndarray, *, centred: bool = True) -> Interval:

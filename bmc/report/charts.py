@@ -1,0 +1,192 @@
+"""What each figure shows, as plain data. `drawing` turns them into pictures."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from bmc import metrics
+from bmc.report import naming, paper
+from bmc.report.comparisons import Comparison
+from bmc.report.estimates import ENTROPY_BINS, Estimates
+from bmc.report.studies import Entry, Images
+
+FEWEST_IMAGES = 5
+"""An accuracy over fewer images than this is noise, and is not drawn."""
+THRESHOLDS = np.arange(100) / 100
+COVERAGES = np.arange(1, 201) / 200
+
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Panel:
+    kind: Literal["curves", "reliability", "histogram", "boxes"]
+    x_label: str
+    y_label: str
+    data: dict[Entry, Curve]
+    """x and y; a histogram's edges and heights; or levels and their [5] quartiles and extremes."""
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    subtitle: str
+    panels: list[Panel]
+    caption: str
+    """For the page. Whatever a picture needs when it stands alone is in its titles."""
+
+    @property
+    def entries(self) -> set[Entry]:
+        return {entry for panel in self.panels for entry in panel.data}
+
+
+def study_charts(estimates: Estimates) -> Iterator[Chart]:
+    comparisons = estimates.comparisons
+    kinds = [
+        *(("accuracy_clean", c, _accuracy) for c in comparisons.whole("clean")),
+        *(("accuracy_blur", c, _accuracy) for c in comparisons.blurred()),
+        *(("ece_shift", c, _ece_boxes) for c in comparisons.whole("shift")),
+        *(("entropy_ood", c, _entropy) for c in comparisons.whole("ood")),
+    ]
+    charts = [
+        (kind, make(estimates, c, f"{kind}_{c.scope.origin}".rstrip("_")))
+        for kind, c, make in kinds
+    ]
+    experiments = paper.experiments_of(estimates.study)
+    for experiment in experiments:
+        yield from (_numbered(chart, kind, experiment) for kind, chart in charts)
+    if not experiments:
+        yield from (replace(chart, name=f"figure_{chart.name}") for _, chart in charts)
+    if labelled := [*comparisons.whole("clean"), *comparisons.whole("shift")]:
+        yield _reliability(estimates, labelled)
+        yield _risk_coverage(estimates, labelled)
+
+
+def _numbered(chart: Chart, kind: str, experiment: paper.Experiment) -> Chart:
+    panels = [
+        replace(
+            panel,
+            data={
+                e: v for e, v in panel.data.items() if e.series.method not in experiment.left_out
+            },
+        )
+        for panel in chart.panels
+    ]
+    if number := experiment.numbers.get(kind):
+        name, title = f"figure_{number:02}_{chart.name}", f"Figure {number}. {chart.title}"
+        return replace(chart, name=name, title=title, panels=panels)
+    return replace(chart, name=f"figure_{chart.name}", panels=panels)
+
+
+def _each(comparison: Comparison, curve: Callable[[Images], Curve]) -> dict[Entry, Curve]:
+    return {entry: curve(images) for entry, images in comparison.pooled.items()}
+
+
+def _about(comparison: Comparison) -> str:
+    return f"{naming.scope_title(comparison.scope)}; {comparison.sample}"
+
+
+def _subtitle(estimates: Estimates, comparison: Comparison) -> str:
+    return f"{estimates.study.title}; {_about(comparison)}"
+
+
+def _enough(counts: np.ndarray) -> np.ndarray:
+    return counts >= min(FEWEST_IMAGES, counts.max())
+
+
+def _accuracy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
+    def kept(images: Images) -> np.ndarray:
+        return (images.confidence >= THRESHOLDS[:, None]).sum(1)
+
+    def accuracy(images: Images) -> Curve:
+        thresholds = THRESHOLDS[_enough(kept(images))]
+        values = [metrics.accuracy_above(images.confidence, images.correct, t) for t in thresholds]
+        return thresholds, 100 * np.array(values)
+
+    def share(images: Images) -> Curve:
+        return THRESHOLDS, 100 * kept(images) / len(images)
+
+    x_label = "Confidence threshold τ"
+    panels = [
+        Panel("curves", x_label, "Accuracy at confidence ≥ τ (%)", _each(comparison, accuracy)),
+        Panel("curves", x_label, "Images at confidence ≥ τ (%)", _each(comparison, share)),
+    ]
+    caption = f"An accuracy curve ends where fewer than {FEWEST_IMAGES} images remain."
+    title = "Accuracy against confidence"
+    return Chart(name, title, _subtitle(estimates, comparison), panels, caption)
+
+
+def _ece_boxes(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
+    levels = estimates.comparisons.levels(comparison.scope.origin)
+
+    def quartiles(sets: list[Images]) -> np.ndarray:
+        eces = [metrics.ece(one.confidence, one.correct, estimates.bins) for one in sets]
+        return np.percentile(eces, [0, 25, 50, 75, 100])
+
+    data = {}
+    for entry in estimates.study.entries:
+        if own := [level for level in levels if entry in level.by_set]:
+            severities = np.array([level.scope.severity for level in own])
+            data[entry] = severities, np.array([quartiles(level.by_set[entry]) for level in own])
+    sets = [sets for level in levels for sets in level.by_set.values()]
+    subtitle = (
+        f"{estimates.study.title}; {naming.scope_title(comparison.scope)}; "
+        f"types per box: {naming.count_text(map(len, sets))}; "
+        f"n = {naming.count_text(len(one) for box in sets for one in box)} per type and level"
+    )
+    panel = Panel("boxes", "Corruption level", f"ECE ({estimates.bins} bins)", data)
+    caption = "Boxes span the quartiles over corruption types; whiskers reach the extremes."
+    return Chart(name, "ECE under shift", subtitle, [panel], caption)
+
+
+def _entropy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
+    top = estimates.highest_entropy
+
+    def histogram(images: Images) -> Curve:
+        bins = metrics.bin_index(images.entropy, ENTROPY_BINS, top)
+        shares = 100 * np.bincount(bins, minlength=ENTROPY_BINS) / len(images)
+        return np.linspace(0, top, ENTROPY_BINS + 1), shares
+
+    panel = Panel("histogram", "Entropy (nats)", "Images (%)", _each(comparison, histogram))
+    caption = f"{ENTROPY_BINS} bins from 0 to the entropy of a uniform guess. Higher is better."
+    return Chart(name, "Entropy on OOD images", _subtitle(estimates, comparison), [panel], caption)
+
+
+def _reliability(estimates: Estimates, comparisons: list[Comparison]) -> Chart:
+    def curve(images: Images) -> Curve:
+        confidence, accuracy, counts = metrics.reliability(
+            images.confidence, images.correct, estimates.bins
+        )
+        return confidence[_enough(counts)], accuracy[_enough(counts)]
+
+    panels = [
+        Panel("reliability", "Mean confidence", "Accuracy", _each(c, curve), _about(c))
+        for c in comparisons
+    ]
+    subtitle = f"{estimates.study.title}; {estimates.bins} bins"
+    caption = (
+        "Below the diagonal a method is overconfident. "
+        f"Bins with fewer than {FEWEST_IMAGES} images are not drawn."
+    )
+    return Chart("figure_reliability", "Reliability", subtitle, panels, caption)
+
+
+def _risk_coverage(estimates: Estimates, comparisons: list[Comparison]) -> Chart:
+    def curve(images: Images) -> Curve:
+        coverage, risk = metrics.risk_coverage(images.confidence, images.correct)
+        points = np.unique(np.searchsorted(coverage, COVERAGES))
+        points = points[_enough(np.rint(coverage[points] * len(images)))]
+        return coverage[points], 100 * risk[points]
+
+    panels = [
+        Panel("curves", "Coverage", "Risk (% errors among those kept)", _each(c, curve), _about(c))
+        for c in comparisons
+    ]
+    caption = "Coverage is the share of images kept, most confident first. Lower is better."
+    return Chart(
+        "figure_risk_coverage", "Risk and coverage", estimates.study.title, panels, caption
+    )
