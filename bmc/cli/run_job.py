@@ -1,4 +1,4 @@
-"""One job of bmc-run: from settings to a classifier, methods and a benchmark, and on to the store."""
+"""One job of bmc-run: from settings to a classifier, methods and a benchmark, and their run."""
 
 import itertools
 import time

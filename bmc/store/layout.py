@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from bmc.errors import BmcError
 from bmc.files import written_atomically
@@ -33,9 +35,22 @@ def read_json(path: Path) -> dict[str, Any]:
         ) from error
 
 
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """Written whole or not at all."""
+    try:
+        with written_atomically(path) as draft, draft.open("wb") as file:
+            yield file
+    except OSError as error:
+        raise BmcError(
+            f"Cannot write in {path.parent}: {error.strerror or error}. What is stored is safe; "
+            "put that right and run the same command again."
+        ) from error
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    with written_atomically(path) as draft:
-        draft.write_text(json.dumps(content, indent=1) + "\n")
+    with new_file(path) as file:
+        file.write(json.dumps(content, indent=1).encode() + b"\n")
 
 
 class Layout:

@@ -10,9 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bmc.files import written_atomically
 from bmc.prediction import Prediction
-from bmc.store.layout import FORMAT
+from bmc.store.layout import FORMAT, new_file
 from bmc.store.records import Listing
 
 log = logging.getLogger(__name__)
@@ -67,10 +66,8 @@ def part_table(images: Listing, prediction: Prediction) -> pa.Table:
 
 def write_table(path: Path, table: pa.Table, about: Mapping[str, Any], level: int = 3) -> None:
     """Write whole or not at all, with `about` in the footer and a checksum on every page."""
-    table = table.replace_schema_metadata({"bmc": json.dumps({"format": FORMAT, **about})})
     with (
-        written_atomically(path) as draft,
-        draft.open("wb") as file,
+        new_file(path) as file,
         pq.ParquetWriter(
             file,
             table.schema,
@@ -84,7 +81,7 @@ def write_table(path: Path, table: pa.Table, about: Mapping[str, Any], level: in
         ) as writer,
     ):
         writer.write_table(table)
-        writer.add_key_value_metadata(table.schema.metadata)
+        writer.add_key_value_metadata({"bmc": json.dumps({"format": FORMAT, **about})})
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table | None:
