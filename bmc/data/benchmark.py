@@ -1,0 +1,164 @@
+"""A dataset with its shifted and out-of-distribution sets: what `configs/dataset` instantiates."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from bmc.data import svhn
+from bmc.data.classes import ModelClasses
+from bmc.data.corruptions import corrupted, require_opencv
+from bmc.data.files import image_files, stored_name
+from bmc.data.noise import NoiseSet
+from bmc.data.publications import AbsentError, read_all
+from bmc.data.sets import ImageSet, Shape
+from bmc.data.settings import Ood, Shift, as_path, check_count
+from bmc.errors import BmcError
+
+SPLITS = ("clean", "shift", "ood")
+_NOISE_IMAGES = 1000
+
+S = TypeVar("S", bound=ImageSet)
+
+
+class Sample(Protocol):
+    def __call__(self, images: S) -> S: ...
+
+
+class ModelInput(Protocol):
+    @property
+    def size(self) -> tuple[int, int]: ...
+    @property
+    def channels(self) -> int: ...
+
+
+class Model(ModelClasses, Protocol):
+    """What data must know of a model. `bmc.Classifier` is one."""
+
+    @property
+    def preprocessing(self) -> ModelInput: ...
+
+
+class Benchmark(ABC):
+    """A new dataset is a subclass with `clean`, and a YAML file whose keys are these arguments."""
+
+    num_classes: int | None = None  # None: its labels are matched to the model's classes
+
+    def __init__(
+        self,
+        name: str,
+        root: Path | str | None = None,
+        *,
+        data_root: Path | str | None = None,
+        count: int | None = None,
+        shift: Mapping[str, Any] | None = None,
+        ood: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Downloads go only to the folders under `data_root`; without one there are none."""
+        check_count("dataset.count", count)
+        self.name, self.count = str(name), count
+        self.data_root = None if data_root is None else as_path(data_root)
+        self.root = self.place(root, self.name)
+        self.shift, self.ood = Shift(**shift or {}), Ood(**ood or {})
+
+    @abstractmethod
+    def clean(self, model: ModelClasses | None) -> ImageSet:
+        """All the labelled images, in any order. Without a model, only their presence counts."""
+
+    def released(self, sample: Sample, shape: Shape | None) -> list[ImageSet]:
+        """A set for each of `self.shift.pairs`, of the source images that `sample` picks."""
+        raise BmcError(
+            f"{self.name} has no released corruptions. Use dataset.shift.source=generated."
+        )
+
+    def sets(
+        self,
+        splits: Iterable[str],
+        *,
+        model: Model,
+        seed: int = 0,
+        limit: int | None = None,
+        skip: int = 0,
+    ) -> list[ImageSet]:
+        """The sets of these splits, each in the seeded order, less its first `skip` images.
+
+        A smaller set is a prefix of a larger one, and shifted sets follow the clean order.
+        """
+        check_count("limit", limit)
+        if self.num_classes not in (None, model.num_classes):
+            raise BmcError(
+                f"{self.name} has {self.num_classes} classes, but the model has "
+                f"{model.num_classes}. Choose a model that was trained on {self.name}."
+            )
+        readers = self._readers(splits, model, _Sampler(seed, limit, skip))
+        return [images for group in read_all(readers, self.data_root) for images in group]
+
+    def missing(self, splits: Iterable[str]) -> list[str]:
+        """What would stop these splits or has yet to be fetched. Downloads nothing."""
+        messages = []
+        for read in self._readers(splits, None, _Sampler(seed=0, limit=1, skip=0)):
+            try:
+                read()
+            except AbsentError as error:
+                note = "\n  A run will fetch it." if error.can_fetch(self.data_root) else ""
+                messages.append(f"{error}{note}")
+            except (BmcError, OSError) as error:
+                messages.append(str(error))
+        return list(dict.fromkeys(messages))
+
+    def place(self, root: Path | str | None, folder: str) -> Path:
+        return (self.data_root or Path()) / folder if root is None else as_path(root)
+
+    def _readers(
+        self, splits: Iterable[str], model: Model | None, sampler: "_Sampler"
+    ) -> list[Callable[[], list[ImageSet]]]:
+        clean = cache(partial(self.clean, model))
+        shape = (*model.preprocessing.size, model.preprocessing.channels) if model else None
+        readers = {
+            "clean": lambda: [sampler.draw(clean(), self.count, self.name)],
+            "shift": lambda: self._shifted(clean, shape, sampler),
+            "ood": lambda: [sampler.draw(self._ood(shape, sampler), self.ood.count, "The OOD set")],
+        }
+        try:
+            return [readers[split] for split in splits]
+        except KeyError as error:
+            raise BmcError(f"A split is one of {', '.join(SPLITS)}, not {error}.") from None
+
+    def _shifted(
+        self, clean: Callable[[], ImageSet], shape: Shape | None, sampler: "_Sampler"
+    ) -> list[ImageSet]:
+        sample = partial(sampler.draw, count=self.shift.count, title="Each shifted set")
+        if self.shift.source == "released":
+            return self.released(sample, shape)
+        require_opencv()
+        sources = sample(clean())
+        return [corrupted(sources, *pair, sampler.seed) for pair in self.shift.pairs]
+
+    def _ood(self, shape: Shape | None, sampler: "_Sampler") -> ImageSet:
+        root = self.place(self.ood.root, svhn.SVHN.folder)
+        if self.ood.source == "svhn":
+            return svhn.test_set(root).as_ood("svhn")
+        if self.ood.source == "folder":
+            return image_files([root]).as_ood(stored_name(root))
+        count = sampler.skip + (self.ood.count or _NOISE_IMAGES)
+        return NoiseSet(count, shape or (1, 1, 1), sampler.seed).as_ood("noise")
+
+
+class _Sampler:
+    def __init__(self, seed: int, limit: int | None, skip: int) -> None:
+        self.seed, self.limit, self.skip = seed, limit, skip
+
+    def draw(self, images: S, count: int | None, title: str) -> S:
+        wanted = min((cap for cap in (count, self.limit) if cap), default=None)
+        rows = images.order(self.seed)[self.skip :][:wanted]
+        if not len(rows):
+            raise BmcError(
+                f"{title} has {len(images):,} images: none after the first {self.skip:,}."
+            )
+        if count and wanted and len(rows) < wanted:
+            logging.getLogger(__name__).warning(
+                f"{title} has only {len(rows):,} images of the {wanted:,} asked for."
+            )
+        return images.select(rows)

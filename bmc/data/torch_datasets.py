@@ -1,0 +1,108 @@
+"""Any map-style torch `Dataset` as labelled images."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from bmc.data.benchmark import Benchmark
+from bmc.data.classes import ModelClasses, class_indices
+from bmc.data.decoding import as_displayed
+from bmc.data.sets import Fit, ImageSet, numbered, pixel_digest
+from bmc.errors import BmcError, UnreadableImageError
+
+_ITEMS = (
+    "Each item must be (image, label), the image being a PIL image, an [H,W,C] array or a "
+    "[C,H,W] tensor, in uint8 or in floats from 0 to 1."
+)
+
+
+class FromDataset(Benchmark):
+    """Labels are the model's class indices or names. An `ImageFolder`'s go by its folder names."""
+
+    def __init__(self, dataset: Any, *, name: str = "dataset", **settings: Any) -> None:
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
+            raise BmcError(f"The dataset must be indexable and not empty. {_ITEMS}")
+        super().__init__(name, **settings)
+        self.dataset = dataset
+
+    def clean(self, model: ModelClasses | None) -> ImageSet:
+        labels = _labels(self.dataset, range(len(self.dataset)))
+        if model is None:
+            return DatasetSet(self.dataset)
+        names = [label for label in labels if isinstance(label, str)]
+        by_name = dict(zip(names, class_indices(names, model, self.name), strict=True))
+        indices = [by_name[label] if isinstance(label, str) else label for label in labels]
+        if min(indices) < 0 or max(indices) >= model.num_classes:
+            raise BmcError(
+                f"The labels of {self.name} run from {min(indices)} to {max(indices)}, but the "
+                f"model's classes from 0 to {model.num_classes - 1}."
+            )
+        return DatasetSet(self.dataset, indices)
+
+
+class DatasetSet(ImageSet):
+    """Items are images, or tuples that start with one. Hashing an item has to load it."""
+
+    def __init__(self, dataset: Any, labels: Sequence[int] | None = None) -> None:
+        super().__init__(numbered("item/", len(dataset)), labels)
+        self._dataset = dataset
+
+    def content_hash(self, index: int) -> str:
+        return pixel_digest(np.asarray(self._image(index)))
+
+    def pixels(self, index: int, fit: Fit) -> np.ndarray:
+        return fit(self._image(index))
+
+    def _image(self, index: int) -> Image.Image:
+        row = int(self.rows[index])
+        try:
+            item = self._dataset[row]
+            return _as_rgb(item[0] if isinstance(item, tuple | list) else item)
+        except OSError as error:
+            raise UnreadableImageError(f"Cannot read item {row} of the dataset: {error}") from None
+
+
+def _as_rgb(image: Any) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return as_displayed(image)
+    if hasattr(image, "movedim"):  # a tensor, channels first
+        image = (image.movedim(0, -1) if image.ndim == 3 else image).detach().cpu()
+    pixels = np.asarray(image)
+    if pixels.dtype.kind == "f":
+        if not ((pixels >= 0) & (pixels <= 1)).all():
+            raise BmcError(
+                f"The dataset's pixels run from {pixels.min():.3g} to {pixels.max():.3g}, not from "
+                "0 to 1. Leave out its Normalize: the classifier applies its own after masking."
+            )
+        pixels = np.rint(pixels * 255).astype(np.uint8)
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim < 2
+        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
+    ):
+        raise BmcError(f"{_ITEMS} Got {pixels.dtype} {pixels.shape}.")
+    return as_displayed(Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
+
+
+def _labels(dataset: Any, rows: Sequence[int]) -> list[int | str]:
+    """Without loading the images, where the dataset is one of torchvision's folders."""
+    from torch.utils.data import Subset
+    from torchvision.datasets import ImageFolder
+
+    if type(dataset) is Subset:
+        return _labels(dataset.dataset, [dataset.indices[row] for row in rows])
+    if type(dataset) is ImageFolder and dataset.target_transform is None:
+        return [dataset.classes[dataset.targets[row]] for row in rows]
+    return [_label(dataset[row]) for row in rows]
+
+
+def _label(item: Any) -> int | str:
+    if not isinstance(item, tuple | list) or len(item) < 2:
+        raise BmcError(f"{_ITEMS} Got a {type(item).__name__}.")
+    try:
+        return item[1] if isinstance(item[1], str) else operator.index(item[1])
+    except TypeError:
+        raise BmcError(f"A label is a class index or name, not {item[1]!r}.") from None

@@ -1,0 +1,18 @@
+# The offline demo: scikit-learn's digits at 32×32, about 1,000 images in all.
+_target_: bmc.data.digits.Digits
+name: digits
+data_root: ${data_root}
+count: 300
+mask: 3
+hop: 1
+
+shift:
+  source: generated
+  corruptions: [gaussian_blur, gaussian_noise, contrast, fog, pixelate]
+  severities: [1, 3, 5]
+  count: 40  # per corruption and severity
+
+ood:
+  source: noise  # noise | svhn | folder
+  root: null  # the folder, or SVHN's if not under data_root
+  count: 100

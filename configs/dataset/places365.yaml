@@ -1,0 +1,21 @@
+# Experiments IV and V: Places365's validation split.
+_target_: bmc.data.places365.Places365
+name: places365
+root: ${data_root}/places365
+data_root: ${data_root}
+count: 5000
+mask: 20
+hop: 10
+
+shift:
+  source: generated
+  corruptions: [glass_blur, defocus_blur, zoom_blur, gaussian_blur, impulse_noise, shot_noise,
+    speckle_noise, gaussian_noise, elastic_transform, pixelate, saturate, brightness, contrast,
+    fog, spatter]
+  severities: [3]
+  count: 1000  # per corruption and severity
+
+ood:
+  source: noise  # noise | svhn | folder
+  root: null  # the folder, or SVHN's if not under data_root
+  count: 1000
