@@ -1,6 +1,12 @@
 """Confidences from BMC's statistics that need no labels. Higher always means more trusted."""
 
+from collections.abc import Callable
+
 import numpy as np
+
+from bmc.prediction import Prediction
+
+Score = Callable[[Prediction], np.ndarray]
 
 
 def stability(sigma: np.ndarray) -> np.ndarray:
@@ -11,3 +17,17 @@ def stability(sigma: np.ndarray) -> np.ndarray:
 def paper_score(mu: np.ndarray, sigma: np.ndarray, alpha: float = 0.5) -> np.ndarray:
     """Eq. 2, as printed."""
     return alpha * np.asarray(mu, dtype=np.float64) + (1 - alpha) * stability(sigma)
+
+
+def paper(prediction: Prediction) -> np.ndarray:
+    """Eq. 2 at α = 0.5, which never falls below 0.35."""
+    return paper_score(prediction.mu, prediction.sigma)
+
+
+def product(prediction: Prediction) -> np.ndarray:
+    """μ·(2/π)·arctan(1/σ): instability can only lower the mean probability."""
+    return prediction.mu * stability(prediction.sigma)
+
+
+LABEL_FREE: dict[str, Score] = {"paper": paper, "product": product}
+DEFAULT = "product"

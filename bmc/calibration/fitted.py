@@ -1,0 +1,101 @@
+"""A fitted score, what it is valid for, and its JSON file."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bmc.calibration.formulas import Logistic, Temperature
+from bmc.errors import BmcError
+from bmc.files import written_atomically
+from bmc.prediction import Prediction
+
+FORMAT = 1
+
+KINDS = {"fitted": "bmc", "fitted_vanilla": "vanilla", "temperature": "vanilla"}
+"""Each kind of fitted score, and the method whose predictions it reads."""
+
+
+@dataclass(frozen=True)
+class FittedScore:
+    """`check` it against a method once; then call it on that method's predictions."""
+
+    name: str
+    formula: Logistic | Temperature
+    valid_for: Mapping[str, Any]
+    """The method, its settings, the weights and the preprocessing; see `binding`."""
+    fitted_on: Mapping[str, Any]
+    """For people: the dataset, the model and how many images of what."""
+    images: frozenset[str] = field(repr=False)
+    """A short digest of each clean image's content."""
+
+    def __call__(self, prediction: Prediction) -> np.ndarray:
+        return self.formula(prediction)
+
+    def check(self, method: Any) -> None:
+        """Refuse a `BlockMasking` or `Vanilla` other than the one that this was fitted for."""
+        found = binding(method.name, method.settings, method.classifier.describe())
+        if differences := self.differences(found):
+            raise self.mismatch(differences)
+
+    def differences(self, found: Mapping[str, Any]) -> list[str]:
+        return [
+            f"{key} is {found.get(key, 'unset')}, not {self.valid_for.get(key, 'unset')}"
+            for key in {**self.valid_for, **found}
+            if found.get(key) != self.valid_for.get(key)
+        ]
+
+    def mismatch(self, differences: list[str]) -> BmcError:
+        return BmcError(
+            f"The score '{self.name}' was fitted for another model or other settings: "
+            f"{'; '.join(differences)}. Use those it was fitted for, or fit anew with bmc-fit."
+        )
+
+    def has_seen(self, content_hashes: Iterable[str]) -> np.ndarray:
+        """Which images it was fitted on, whatever they are now called."""
+        return np.array([image_digest(one) in self.images for one in content_hashes], dtype=bool)
+
+    def save(self, path: Path) -> None:
+        content = {"format": FORMAT, **asdict(self), "images": " ".join(sorted(self.images))}
+        with written_atomically(Path(path)) as draft:
+            draft.write_text(json.dumps(content, indent=2) + "\n")
+
+    @classmethod
+    def load(cls, path: Path) -> "FittedScore":
+        try:
+            content = json.loads(Path(path).read_bytes())
+            if content["format"] != FORMAT:
+                raise ValueError(f"it has format {content['format']}, and this release {FORMAT}")
+            if content["valid_for"]["method"] not in KINDS.values():
+                raise ValueError(f"unknown method {content['valid_for']['method']!r}")
+            formula = Temperature if "temperature" in content["formula"] else Logistic
+            return cls(
+                name=str(content["name"]),
+                formula=formula(**content["formula"]),
+                valid_for=content["valid_for"],
+                fitted_on=content["fitted_on"],
+                images=frozenset(content["images"].split()),
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            reason = f"no entry {error}" if isinstance(error, KeyError) else error
+            raise BmcError(f"{path} is not a score file from bmc-fit ({reason}).") from error
+
+
+def binding(method: str, settings: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
+    """What a fit depends on. α, the seed, the device and the precision are free to change."""
+    return {
+        "method": method,
+        **{name: value for name, value in settings.items() if name != "alpha"},
+        "weights_hash": model["weights_hash"],
+        "outputs": model["outputs"],
+        **model["preprocessing"],
+    }
+
+
+def image_digest(content_hash: str) -> str:
+    # 48 bits: a million images meet 2,000 fitting images by chance once in 140,000 runs.
+    return hashlib.sha256(content_hash.encode()).hexdigest()[:12]

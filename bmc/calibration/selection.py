@@ -1,0 +1,106 @@
+"""Picking series, sets and labelled rows out of a store."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from bmc.errors import BmcError
+from bmc.prediction import Prediction
+from bmc.store import Results, Series, SetName, Store
+
+FITTING_CORRUPTIONS = ("motion_blur", "snow", "jpeg_compression")
+"""The three that the paper leaves out, so that its own 16 remain a test."""
+CLEAN = SetName("clean")
+_ARRAYS = [field.name for field in fields(Prediction) if field.name != "position_probs"]
+
+
+def traits(series: Series) -> dict[str, Any]:
+    """Everything by which `where` can choose a series."""
+    return {
+        "dataset": series.dataset,
+        "model": series.model,
+        "weights": series.weights_hash[:8],
+        "input_size": "x".join(map(str, series.description["preprocessing"]["size"])),
+        "seed": series.seed,
+        "precision": series.precision,
+        **_approximations_off(series),
+        **series.settings,
+    }
+
+
+def chosen_series(store: Store, where: Mapping[str, str]) -> list[Series]:
+    """Series that meet every condition which applies to them: `mask=3` also keeps vanilla."""
+    everything = store.series()
+    if not everything:
+        raise BmcError(f"{store.layout.root} holds no predictions. Make some with bmc-run.")
+    offered: dict[str, set[str]] = {}
+    for series in everything:
+        origins = [("origin", name.origin) for name in store.sets(series) if name.split == "shift"]
+        for key, value in [*traits(series).items(), *origins]:
+            offered.setdefault(key, set()).add(str(value))
+    for key, value in where.items():
+        if key not in offered:
+            raise BmcError(f"--where knows {', '.join(offered)}, but not {key!r}.")
+        if value not in offered[key]:
+            raise BmcError(f"The store has {key}={' or '.join(sorted(offered[key]))}, not {value}.")
+    return [
+        series
+        for series in everything
+        if all(where.get(key, str(value)) == str(value) for key, value in traits(series).items())
+    ]
+
+
+def varying_traits(several: Sequence[Series]) -> list[str]:
+    """For each series, the `key=value` pairs that tell it from the others."""
+    table = [traits(series) for series in several]
+    return [
+        " ".join(f"{k}={v}" for k, v in row.items() if any(v != other.get(k) for other in table))
+        for row in table
+    ]
+
+
+def shifted_sets(store: Store, series: Series, where: Mapping[str, str]) -> list[SetName]:
+    names = [name for name in store.sets(series) if name.split == "shift"]
+    names = [name for name in names if where.get("origin", name.origin) == name.origin]
+    if len({name.origin for name in names}) > 1:
+        raise BmcError(
+            f"The store has both released and generated corruptions of {series.dataset}. "
+            "Choose with --where origin=released or --where origin=generated."
+        )
+    return names
+
+
+def labelled_clean(store: Store, series: Series) -> Results:
+    """The clean images, by whose content their corrupted copies are recognised too."""
+    results = store.read(series, CLEAN)
+    if not (results.labels >= 0).any():
+        raise BmcError(
+            f"The store has no labelled clean images for {series.method} on {series.dataset}. "
+            f"Add them with bmc-run method={series.method} split=clean."
+        )
+    return rows(results, results.labels >= 0)
+
+
+def of_sources(results: Results, sources: set[str]) -> Results:
+    return rows(results, np.array([source in sources for source in results.source_ids], dtype=bool))
+
+
+def rows(results: Results, keep: np.ndarray) -> Results:
+    columns = ("ids", "source_ids", "content_hashes", "labels")
+    prediction = Prediction(**{name: getattr(results.prediction, name)[keep] for name in _ARRAYS})
+    return replace(
+        results, prediction=prediction, **{name: getattr(results, name)[keep] for name in columns}
+    )
+
+
+def joined(predictions: Sequence[Prediction]) -> Prediction:
+    return Prediction(
+        **{name: np.concatenate([getattr(one, name) for one in predictions]) for name in _ARRAYS}
+    )
+
+
+def _approximations_off(series: Series) -> dict[str, str]:
+    """So that `budget=none` can choose the exact series."""
+    return {"budget": "none", "tolerance": "none"} if "mask" in series.settings else {}

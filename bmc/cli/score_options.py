@@ -1,0 +1,95 @@
+"""The flags of bmc-score. Nothing heavy is imported here, so --help answers at once."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from bmc import scores
+
+# Each is the keyword of `load_classifier` with the same name.
+MODEL_FLAGS: dict[str, dict[str, Any]] = {
+    "weights": {"metavar": "FILE", "help": "a local checkpoint, plain or Lightning's"},
+    "class_names": {"metavar": "FILE", "help": "one name a line, in the order of the outputs"},
+    "outputs": {"choices": ["logits", "probabilities"], "help": "what the network returns"},
+    "input_size": {"type": int, "nargs": "+", "metavar": "PX", "help": "a side, or height width"},
+    "mean": {"type": float, "nargs": "+", "help": "one value a channel, on the 0..1 scale"},
+    "std": {"type": float, "nargs": "+", "help": "one value a channel"},
+    "crop_fraction": {"type": float, "metavar": "F", "help": "such as 0.875 for 224 of 256"},
+    "resize_mode": {"metavar": "MODE", "help": "shorter, squash or pad"},
+    "interpolation": {"metavar": "KIND", "help": "such as bilinear or bicubic"},
+    "transform": {
+        "metavar": "MODULE:FUNCTION",
+        "help": "from a PIL image to a tensor, in place of the six flags above",
+    },
+}
+# The same for `BlockMasking`.
+MASKING_FLAGS: dict[str, dict[str, Any]] = {
+    "mask": {"type": int, "metavar": "PX", "help": "default: a tenth of the input's side"},
+    "hop": {"type": int, "metavar": "PX", "help": "default: half the mask"},
+    "budget": {"type": int, "metavar": "N", "help": "approximate: only N well-spread positions"},
+    "tolerance": {
+        "type": float,
+        "metavar": "T",
+        "help": "approximate: stop an image at this standard error, such as 0.02",
+    },
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    command = argparse.ArgumentParser(
+        prog="bmc-score",
+        usage="%(prog)s PATH... --model NAME [--out scores.csv] [options]",
+        description="Classify images, and say how far each prediction can be trusted.",
+        epilog="After an interruption, or when images were added, run the same command again: "
+        "only what is missing is computed.",
+    )
+    command.add_argument("paths", nargs="+", metavar="PATH", help="image files, or folders of them")
+
+    model = command.add_argument_group("model (what is not given comes from its own configuration)")
+    model.add_argument(
+        "--model",
+        required=True,
+        metavar="NAME",
+        help="a timm or torchvision name such as resnet50.tv_in1k, or package.module:function",
+    )
+    masking = command.add_argument_group("score")
+    masking.add_argument(
+        "--score",
+        default=scores.DEFAULT,
+        metavar="NAME|FILE",
+        help=f"{', '.join(scores.LABEL_FREE)} or a file from bmc-fit (default: {scores.DEFAULT})",
+    )
+    for group, flags in ((model, MODEL_FLAGS), (masking, MASKING_FLAGS)):
+        for name, options in flags.items():
+            group.add_argument(f"--{name.replace('_', '-')}", **options)
+
+    output = command.add_argument_group("output").add_argument
+    output("--out", type=_path, default="scores.csv", metavar="FILE", help=".csv or .parquet")
+    output("--show", type=_count, default=10, metavar="N", help="list the N least trusted (10)")
+    output("--maps", type=_path, metavar="DIR", help="draw their sensitivity maps here")
+    output(
+        "--explain",
+        type=_path,
+        action="append",
+        metavar="IMAGE",
+        help="draw this image's map instead; may be repeated",
+    )
+    output("--store", type=_path, metavar="DIR", help="default: bmc-store, beside --out")
+
+    running = command.add_argument_group("running").add_argument
+    running("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    running("--precision", default="fp32", choices=["fp32", "bf16", "fp16"])
+    running("--seed", type=int, default=0, help="of the noise patches")
+    running("--batch-size", type=int, metavar="N", help="most inputs in one call of the network")
+    running("--workers", type=_count, metavar="N", help="processes that decode images")
+    return command
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected 0 or more, not {text!r}")
+    return int(text)
