@@ -1,11 +1,15 @@
 """The built-in models: how each is made, and where its weights come from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from torch import nn
 
+from bmc.data import cifar10, inaturalist
+from bmc.data.digits import CLASS_NAMES as DIGIT_NAMES
+from bmc.downloads import download
 from bmc.errors import MissingError
 from bmc.files import cache_folder
 from bmc.models import digits, resnet50, vgg
@@ -16,11 +20,6 @@ from bmc.models.resnet20 import ResNet20, ResNet20V1
 
 _CSAIL = "http://places2.csail.mit.edu/models_places365/"
 _CSAIL_SIDE = 256
-_CIFAR10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
-_INATURALIST_CLASSES = (
-    "Actinopterygii Amphibia Animalia Arachnida Aves Bacteria Chromista Fungi Insecta Mammalia "
-    "Mollusca Plantae Protozoa Reptilia"
-)
 
 
 @dataclass(frozen=True)
@@ -33,8 +32,6 @@ class Download:
         return cache_folder() / "weights" / self.url.rpartition("/")[2]
 
     def __call__(self) -> Path:
-        from bmc.downloads import download
-
         if not self.path.is_file():
             download(self.url, self.path, sha256=self.sha256)
         return self.path
@@ -81,7 +78,7 @@ class BuiltIn:
     read: Callable[[Path], nn.Module]
     default_weights: Callable[[], Path]
     preprocessing: Preprocessing
-    class_names: str = ""
+    class_names: Sequence[str] | None = None
 
     def load(self, name: str, weights: Path | None, size: tuple[int, int] | None) -> Classifier:
         weights = weights or self.default_weights()
@@ -93,7 +90,7 @@ class BuiltIn:
             self.read(weights),
             preprocessing,
             name,
-            class_names=self.class_names.split() or None,
+            class_names=self.class_names,
             weights_source=str(weights),
             architecture=name,
         )
@@ -103,8 +100,9 @@ class BuiltIn:
 
     def pending(self) -> list[str]:
         source = self.default_weights
-        absent = isinstance(source, Download) and not source.path.is_file()
-        return [f"{source.path} from {source.url}"] if absent else []  # type: ignore[attr-defined]
+        if isinstance(source, Download) and not source.path.is_file():
+            return [f"{source.path} from {source.url}"]
+        return []
 
 
 def _reader(build: Callable[[float], nn.Module]) -> Callable[[Path], nn.Module]:
@@ -126,7 +124,7 @@ CATALOGUE = {
         _reader(lambda _: digits.digits_cnn()),
         digits.trained_weights,
         digits.PREPROCESSING,
-        "0 1 2 3 4 5 6 7 8 9",
+        DIGIT_NAMES,
     ),
     "resnet20": BuiltIn(
         _reader(lambda _: ResNet20()),
@@ -136,19 +134,19 @@ CATALOGUE = {
             "12fca82f0bebc4135bf1f32f6e3710e61d5108578464b84fd6d7f5c1b04036c8",
         ),
         Preprocessing((32, 32), IMAGENET_MEAN, IMAGENET_STD),
-        _CIFAR10_CLASSES,
+        cifar10.CLASS_NAMES,
     ),
     "resnet20_v1": BuiltIn(
         _reader(ResNet20V1),
         Trained("resnet20_v1", "cifar10"),
         Preprocessing((32, 32)),
-        _CIFAR10_CLASSES,
+        cifar10.CLASS_NAMES,
     ),
     "resnet50_inaturalist": BuiltIn(
-        _reader(lambda dropout: resnet50.resnet50(14, dropout)),
+        _reader(partial(resnet50.resnet50, len(inaturalist.CLASS_NAMES))),
         Trained("resnet50_inaturalist", "inaturalist"),
         Preprocessing((224, 224), IMAGENET_MEAN, IMAGENET_STD, 224 / 256),
-        _INATURALIST_CLASSES,
+        inaturalist.CLASS_NAMES,
     ),
     "vgg16_places365": BuiltIn(
         vgg.read_vgg16,

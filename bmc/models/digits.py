@@ -9,6 +9,7 @@ import torch
 from filelock import FileLock
 from torch import nn
 
+from bmc.data.digits import training_set
 from bmc.files import cache_folder, written_atomically
 from bmc.models.preprocessing import Preprocessing
 
@@ -55,8 +56,6 @@ def _trained() -> nn.Module:
 
 
 def _train(network: nn.Module) -> nn.Module:
-    from bmc.data.digits import training_set
-
     digits = training_set()
     pixels = np.stack([digits.pixels(index, PREPROCESSING.fit) for index in range(len(digits))])
     inputs = PREPROCESSING.normalise(torch.from_numpy(pixels).permute(0, 3, 1, 2))

@@ -1,0 +1,1 @@
+"""The paper's two training recipes: resumable, on one device or several."""
