@@ -1,0 +1,1 @@
+"""Logits of masked variants, fast. `forward.MaskedForward` is the way in."""

@@ -1,0 +1,184 @@
+"""The engine's public face: prepare the candidates, check them, and keep the quickest."""
+
+import copy
+import logging
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bmc.engine import running
+from bmc.engine.capture import CaptureError, capture
+from bmc.engine.fusion import extract, fuse, largest_activation, result_of
+from bmc.engine.grid import Grid, require_count
+from bmc.engine.lowering import Stage, lower
+from bmc.engine.plain import WholePasses
+from bmc.engine.sparse import SparsePasses
+from bmc.errors import BmcError
+
+log = logging.getLogger(__name__)
+
+Passes = SparsePasses | WholePasses
+PATHS = ("auto", "sparse", "dense", "plain")
+SATURATED = 0.85  # from this share of reached pixels on, whole maps may be quicker
+
+
+class MismatchError(Exception):
+    """A fast path disagrees with the network."""
+
+
+class MaskedForward:
+    """Outputs of `model` for every masked variant of an image. A snapshot of its weights.
+
+    Prepared once per network and geometry, on the model's device. `path` then names what runs:
+    "sparse" recomputes only the pixels that a mask reaches, "dense" runs the fused graph on whole
+    variants, and "plain" runs the model as it is. `reason` says why. By default the quickest is
+    chosen. Whatever is asked for, a network that cannot be captured, or whose fast result differs
+    from its own, takes the plain path. `batch_size` caps the variants that run at once.
+
+    One instance serves one thread at a time, since its buffers are reused.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        size: int | Sequence[int],
+        mask: int,
+        hop: int,
+        precision: str = "fp32",
+        *,
+        channels: int | None = None,
+        batch_size: int | None = None,
+        path: str = "auto",
+    ) -> None:
+        if path not in PATHS:
+            raise BmcError(f"path must be one of {', '.join(PATHS)}, not {path!r}")
+        if batch_size is not None:
+            require_count("batch_size", batch_size)
+        height, width = (size, size) if isinstance(size, int) else size
+        self.grid = Grid((height, width), mask, hop)
+        self.channels = channels or _input_channels(model)
+        self.device = running.device_of(model)
+        self.arithmetic = running.arithmetic(precision, self.device)
+        self._dtype, self._batch_size = running.DTYPES[precision], batch_size
+
+        self.path, self.reason = "plain", "as asked"
+        with running.evaluating(model):
+            if path != "plain":
+                try:
+                    self.path, self._passes, self.reason = self._fast_path(model, path)
+                except (CaptureError, MismatchError) as error:
+                    trouble = "cannot be captured" if isinstance(error, CaptureError) else "differs"
+                    self.reason = f"the network's graph {trouble} ({error})"
+                    log.warning("Taking the plain path: %s", self.reason)
+            if self.path == "plain":
+                self._passes = self._plain(copy.deepcopy(model))
+
+    def __call__(
+        self, images: Tensor, patches: Tensor, positions: Sequence[int] | None = None
+    ) -> Tensor:
+        """[N,C,H,W] and [N,C,mask,mask], in the model's input space → [N, positions, outputs].
+
+        `positions` are row-major numbers on `grid`; all of them by default. The result is float32,
+        on the model's device.
+        """
+        positions = range(len(self.grid)) if positions is None else list(map(int, positions))
+        self._check_call(images, patches, positions)
+        inputs = [
+            x.to(self.device, torch.float32, non_blocking=x.is_cpu) for x in (images, patches)
+        ]
+        return self._run(self._passes, inputs[0], inputs[1], positions)
+
+    def _check_call(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> None:
+        sides = {"images": self.grid.size, "patches": (self.grid.mask,) * 2}
+        for (name, side), tensor in zip(sides.items(), (images, patches), strict=True):
+            expected = [max(1, len(images)), self.channels, *side]
+            if list(tensor.shape) != expected or not tensor.is_floating_point():
+                found = f"{tensor.dtype} {list(tensor.shape)}"
+                raise BmcError(f"{name} must be floating point of shape {expected}, not {found}")
+        if not positions or min(positions) < 0 or max(positions) >= len(self.grid):
+            raise BmcError(f"positions must be one or more of 0 to {len(self.grid) - 1}")
+
+    def _run(
+        self, passes: Passes, images: Tensor, patches: Tensor, positions: Sequence[int]
+    ) -> Tensor:
+        def attempt(batch: int) -> Tensor:
+            passes.batch = batch
+            return passes(images, patches, positions)
+
+        with torch.inference_mode(False), torch.no_grad():  # buffers outlive the caller's mode
+            with running.autocast(self.device, self._dtype):
+                batch = min(passes.batch, self._batch_size or passes.batch)
+                return running.halving_on_oom(attempt, batch)[0]
+
+    def _plain(self, model: nn.Module) -> WholePasses:
+        batch = running.guessed_batch(self.device, self.grid.size)
+        return WholePasses(model, self.grid, min(batch, self._batch_size or batch))
+
+    def _fast_path(self, model: nn.Module, asked: str) -> tuple[str, Passes, str]:
+        generator = torch.Generator().manual_seed(0)
+        image, patch = (
+            torch.randn(1, self.channels, *side, generator=generator).to(self.device)
+            for side in (self.grid.size, (self.grid.mask,) * 2)
+        )
+        with running.autocast(self.device, torch.float32):
+            expected = self._plain(model)(image, patch, self.grid.landmarks)
+        candidates = self._candidates(model, image, asked)
+        for name, passes in candidates:
+            try:
+                found = self._run(passes, image, patch, self.grid.landmarks)
+            except BmcError:
+                raise
+            except Exception as error:  # a kernel that fails to compile, say
+                raise MismatchError(f"the {name} path raised {error!r:.200}") from error
+            difference = running.relative_error(found, expected)
+            if not difference <= running.ALLOWED_ERROR[self.arithmetic]:
+                raise MismatchError(f"the {name} path is off by {difference:.1e} of the top logit")
+        if len(candidates) == 1:
+            return *candidates[0], "as asked" if asked != "auto" else "a mask reaches everything"
+
+        costs = [self._cost(passes, image, patch) for _, passes in candidates]
+        name, passes = candidates[costs.index(min(costs))]
+        trials = (
+            f"{n} {cost * 1e3:.3g} ms" for (n, _), cost in zip(candidates, costs, strict=True)
+        )
+        return name, passes, f"quickest a variant of {', '.join(trials)}"
+
+    def _candidates(self, model: nn.Module, image: Tensor, asked: str) -> list[tuple[str, Passes]]:
+        graph = capture(model, [image.repeat(2, 1, 1, 1)])
+        fuse(graph, self._dtype)
+        candidates: list[tuple[str, Passes]] = []
+        if asked != "dense":
+            stages = lower(graph, self.grid, tf32=self.arithmetic == "tf32")
+            cuts = [len(stages)] if asked == "sparse" else _cuts(stages)
+            for cut in cuts:
+                passes = SparsePasses(stages[:cut], self.grid, self.device, self._dtype)
+                candidates.append(("sparse", passes))
+        if asked != "sparse":
+            network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)])
+            batch = running.dense_batch(self.device, largest_activation(list(graph.nodes)))
+            candidates.append(("dense", WholePasses(lambda x: network(x)[0], self.grid, batch)))
+        return candidates
+
+    def _cost(self, passes: Passes, image: Tensor, patch: Tensor) -> float:
+        """Seconds a variant, on about one full batch."""
+        positions = self.grid.spread_order[: passes.batch]
+        count = passes.batch // len(positions)
+        inputs = image.expand(count, -1, -1, -1), patch.expand(count, -1, -1, -1)
+        times: list[float] = []
+        while len(times) < 2 or (len(times) < 5 and sum(times[1:]) < 0.1):  # the first one warms up
+            times.append(
+                running.seconds(lambda: self._run(passes, *inputs, positions), self.device)
+            )
+        return min(times) / (count * len(positions))
+
+
+def _cuts(stages: Sequence[Stage]) -> list[int]:
+    """How many stages to run on reached pixels: all, or those before the maps are saturated."""
+    saturated = (i for i, stage in enumerate(stages) if stage.region.share >= SATURATED)
+    return sorted({len(stages), next(saturated, len(stages))} - {0, 1}, reverse=True)
+
+
+def _input_channels(model: nn.Module) -> int:
+    first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+    return 1 if first is not None and first.in_channels == 1 else 3

@@ -1,0 +1,152 @@
+"""Rewrite a captured graph around fused layers, and make callables of its parts."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from bmc.engine.capture import arguments, aten, constant, data_inputs, operation, shape
+from bmc.engine.layers import RELU, Clamp, Convolution, Linear
+
+
+def fuse(graph: fx.Graph, dtype: torch.dtype) -> None:
+    """Fold BatchNorm, residual sums and clamps into the layers before them, in place.
+
+    A fused layer is a `call_module` node with the layer in `meta["layer"]`. Afterwards the graph
+    shares no tensor with the network that it came from.
+    """
+    for node in list(graph.nodes):
+        if operation(node) in ("conv2d", "linear") and len(data_inputs(node)) == 1:
+            given = arguments(node)
+            if isinstance(given["weight"], Tensor) and not isinstance(given["bias"], fx.Node):
+                _fuse_layer(node, dtype)
+    for node in graph.find_nodes(op="get_attr"):
+        if not node.users:
+            graph.erase_node(node)
+        elif isinstance(constant(node), Tensor):
+            node.meta["constant"] = constant(node).clone()
+
+
+def _follower(node: fx.Node, *names: str) -> fx.Node | None:
+    """The only reader of `node`, if it is one of these operations."""
+    user = next(iter(node.users))
+    return user if len(node.users) == 1 and operation(user) in names else None
+
+
+def _residual(total: fx.Node, term: fx.Node) -> fx.Node | None:
+    others = [source for source in data_inputs(total) if source is not term]
+    if len(others) == 1 and arguments(total)["alpha"] == 1 and shape(others[0]) == shape(term):
+        return others[0]
+    return None
+
+
+def _padding(given: dict[str, Any]) -> Sequence[int] | None:
+    if not isinstance(given["padding"], str):
+        return pair(given["padding"])
+    if given["padding"] == "valid":
+        return (0, 0)
+    sides = zip(pair(given["dilation"]), given["weight"].shape[2:], strict=True)
+    totals = [dilation * (kernel - 1) for dilation, kernel in sides]
+    return None if any(total % 2 for total in totals) else [total // 2 for total in totals]
+
+
+def pair(values: Sequence[int]) -> tuple[int, int]:
+    return values[0], values[-1]
+
+
+def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
+    given = arguments(node)
+    is_convolution = operation(node) == "conv2d"
+    padding = _padding(given) if is_convolution else ()
+    if padding is None or (is_convolution and len(shape(node)) != 4):
+        return
+    weight, bias = given["weight"], given["bias"]
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    source = given["input"]
+    # A kernel as large as its input is a linear layer, which is far quicker in that form.
+    is_linear = not is_convolution or (
+        shape(source)[1:] == weight.shape[1:] and not any(padding) and shape(node)[2:] == (1, 1)
+    )
+    chain, inputs = [node], [source]
+
+    norm = _follower(node, "batch_norm") if is_convolution else None
+    if norm and data_inputs(norm) == [node] and not (stats := arguments(norm))["training"]:
+        scale = torch.rsqrt(stats["running_var"] + stats["eps"])
+        scale = scale if stats["weight"] is None else scale * stats["weight"]
+        weight = weight * scale[:, None, None, None]
+        bias = (bias - stats["running_mean"]) * scale
+        bias = bias if stats["bias"] is None else bias + stats["bias"]
+        chain.append(norm)
+    total = None if is_linear else _follower(chain[-1], "add")
+    if total and (residual := _residual(total, chain[-1])):
+        chain.append(total)
+        inputs.append(residual)
+    clamp = Clamp()
+    if activation := _follower(chain[-1], "relu", "relu6", "hardtanh"):
+        limits = arguments(activation)
+        named = {"relu": RELU, "relu6": Clamp(0.0, 6.0)}
+        clamp = named.get(operation(activation)) or Clamp(limits["min_val"], limits["max_val"])
+        chain.append(activation)
+
+    layer: Callable[..., Tensor]
+    if is_linear:
+        # Rounding the logits themselves would cost more accuracy than all the layers before.
+        is_last = any(user.op == "output" for user in chain[-1].users)
+        linear = Linear(weight.flatten(1), bias, clamp, torch.float32 if is_last else dtype)
+        layer = (
+            (lambda maps: linear(maps.flatten(1))[..., None, None]) if is_convolution else linear
+        )
+    else:
+        weight = weight.to(dtype, memory_format=torch.channels_last, copy=True)
+        geometry = (pair(given["stride"]), padding, pair(given["dilation"]), given["groups"])
+        layer = Convolution(weight, bias.to(dtype, copy=True), *geometry, clamp)
+
+    with node.graph.inserting_before(chain[-1]):
+        fused = node.graph.create_node("call_module", f"fused_{node.name}", tuple(inputs))
+    fused.meta.update(val=chain[-1].meta["val"], layer=layer)
+    chain[-1].replace_all_uses_with(fused)
+    for old in reversed(chain):
+        node.graph.erase_node(old)
+
+
+def _is_batch_size(node: fx.Node) -> bool:
+    return operation(node) == "sym_size" and node.args[1] == 0 and shape(node.args[0]) != ()  # type: ignore[arg-type]
+
+
+def needed(results: Sequence[fx.Node], known: Callable[[fx.Node], bool]) -> list[fx.Node]:
+    """The nodes behind `results`, in graph order, as far back as the first `known` ones."""
+    found, waiting = set(), list(results)
+    while waiting:
+        node = waiting.pop()
+        if node not in found:
+            found.add(node)
+            if not known(node) and not _is_batch_size(node):
+                waiting += node.all_input_nodes
+    return [node for node in results[0].graph.nodes if node in found]
+
+
+def extract(inputs: Sequence[fx.Node], results: Sequence[fx.Node]) -> Callable[..., list[Tensor]]:
+    """The part of a graph between `inputs`, which all have the batch first, and `results`."""
+    graph, root = fx.Graph(), nn.Module()
+    copies = {node: graph.placeholder(node.name) for node in inputs}
+    for node in needed(results, copies.__contains__):
+        if node in copies:
+            continue
+        if _is_batch_size(node):  # its tensor may lie outside this part
+            copies[node] = graph.call_function(aten.sym_size.int, (copies[inputs[0]], 0))
+            continue
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        if node.op in ("get_attr", "call_module"):
+            setattr(root, str(node.target), node.meta.get("layer", constant(node)))
+    graph.output([copies[node] for node in results])
+    return fx.GraphModule(root, graph).forward
+
+
+def result_of(graph: fx.Graph) -> fx.Node:
+    return graph.output_node().all_input_nodes[0]
+
+
+def largest_activation(nodes: Sequence[fx.Node]) -> int:
+    return max(math.prod(shape(node)) for node in nodes)

@@ -1,0 +1,107 @@
+"""Convolutions and linear layers with bias, residual and clamp fused, on oneDNN where it exists."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bmc.engine.running import autocast
+
+
+class Clamp(NamedTuple):
+    """The activations that fuse everywhere: none, ReLU and ReLU6."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def apply_(self, values: Tensor) -> Tensor:
+        return values if self == Clamp() else values.clamp_(self.low, self.high)
+
+    @property
+    def post_op(self) -> tuple[str, list[float], str]:
+        if self == Clamp():
+            return "none", [], ""
+        return ("relu", [], "") if self == RELU else ("hardtanh", list(self), "")
+
+
+RELU = Clamp(0.0)
+onednn: Any = torch.ops.mkldnn
+
+
+def on_onednn(weight: Tensor) -> bool:
+    """Half precision stays off it: its ReLU turns the NaN of an overflow into 0."""
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    if weight.dtype == torch.bfloat16:
+        return bool(torch.backends.mkldnn.enabled and onednn._is_mkldnn_bf16_supported())
+    return bool(torch.backends.mkldnn.enabled and weight.dtype == torch.float32)
+
+
+def as_map(rows: Tensor, height: int = 1) -> Tensor:
+    """Rows [height·width, C] seen as one channels-last map [1, C, height, width]."""
+    return rows.view(1, height, -1, rows.shape[-1]).permute(0, 3, 1, 2)
+
+
+def as_rows(maps: Tensor) -> Tensor:
+    """[N, C, H, W] → [N·H·W, C], without a copy when it is channels-last."""
+    return maps.permute(0, 2, 3, 1).reshape(-1, maps.shape[1])
+
+
+@dataclass(eq=False)
+class Convolution:
+    """clamp(convolution + bias + residual). It owns its tensors."""
+
+    weight: Tensor
+    bias: Tensor
+    stride: Sequence[int] = (1, 1)
+    padding: Sequence[int] = (0, 0)
+    dilation: Sequence[int] = (1, 1)
+    groups: int = 1
+    clamp: Clamp = field(default_factory=Clamp)
+    _packed: Tensor | None = None
+
+    def __call__(
+        self, maps: Tensor, residual: Tensor | None = None, in_place: bool = False
+    ) -> Tensor:
+        """With `in_place`, the result takes the place of the residual."""
+        layout: dict[str, Any] = {"dtype": self.weight.dtype, "memory_format": torch.channels_last}
+        maps = maps.to(**layout)
+        if not on_onednn(self.weight):
+            result = F.conv2d(
+                maps, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+            )
+            if residual is not None:
+                result = residual.add_(result) if in_place else result.add_(residual)
+            return self.clamp.apply_(result)
+
+        geometry = (self.padding, self.stride, self.dilation, self.groups)
+        if self._packed is None:
+            self._packed = onednn._reorder_convolution_weight(self.weight, *geometry, maps.shape)
+        common = (self._packed, self.bias, *geometry)
+        if residual is None:
+            return onednn._convolution_pointwise(maps, *common, *self.clamp.post_op)
+        fused = RELU if self.clamp == RELU else Clamp()  # after a sum, it fuses nothing else
+        total = residual if in_place else residual.to(**layout, copy=True)
+        onednn._convolution_pointwise_.binary(total, maps, *common, "add", 1.0, *fused.post_op)
+        return total if fused == self.clamp else self.clamp.apply_(total)
+
+
+class Linear:
+    """clamp(x·Wᵀ + bias). It keeps only its own, packed copy of the weight: VGG's is 400 MB."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, clamp: Clamp, dtype: torch.dtype) -> None:
+        weight = weight.to(dtype).contiguous()
+        self.bias, self.clamp = bias.to(dtype, copy=True), clamp
+        self.packed = on_onednn(weight)
+        self.weight = onednn._reorder_linear_weight(weight, 256) if self.packed else weight.clone()
+
+    def __call__(self, values: Tensor) -> Tensor:
+        values = values.to(self.bias.dtype)
+        if self.packed:
+            return onednn._linear_pointwise(values, self.weight, self.bias, *self.clamp.post_op)
+        with autocast(values.device, torch.float32):  # off: the dtype is chosen above
+            return self.clamp.apply_(F.linear(values, self.weight, self.bias))

@@ -1,0 +1,163 @@
+"""Which nodes of a fused graph can run on reached pixels alone, and by which operation."""
+
+import importlib.util
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from bmc.engine import winograd
+from bmc.engine.capture import arguments, constant, data_inputs, operation, shape
+from bmc.engine.fusion import pair
+from bmc.engine.grid import Grid
+from bmc.engine.layers import Convolution
+from bmc.engine.operations import (
+    GatheredConvolution,
+    Operation,
+    PerPixel,
+    Pooling,
+    Resampling,
+    Taps,
+)
+from bmc.engine.regions import PADDING, Region, window_taps
+
+# These look at one pixel at a time, though PyTorch does not tag them all as pointwise.
+ACTIVATIONS = {"gelu", "hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "relu6"}
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One activation: how it is computed, from what, and how much of it a mask reaches."""
+
+    node: fx.Node
+    operation: Operation | None
+    """None for the network's input."""
+    sources: tuple["Stage", ...]
+    region: Region
+
+    @property
+    def channels(self) -> int:
+        return shape(self.node)[1]
+
+
+def lower(graph: fx.Graph, grid: Grid, tf32: bool) -> list[Stage]:
+    """The stages from the input up to the first operation that is not known."""
+    (image,) = graph.find_nodes(op="placeholder")
+    stages = {image: Stage(image, None, (), Region.of_mask(grid))}
+    for node in graph.nodes:
+        if node.op in ("placeholder", "get_attr") or not isinstance(node.meta.get("val"), Tensor):
+            continue
+        inputs = list(node.args) if node.op == "call_module" else data_inputs(node)
+        is_map = len(shape(node)) == 4 and node.meta["val"].dtype == torch.float32
+        if not (is_map and inputs and all(source in stages for source in inputs)):
+            break
+        if (known := _operation(node, tf32)) is None:
+            break
+        sources = tuple(stages[source] for source in inputs)
+        region = known.region([source.region for source in sources])
+        stages[node] = Stage(node, known, sources, region)
+    return list(stages.values())
+
+
+def uses_triton(weight: Tensor) -> bool:
+    return (
+        weight.is_cuda
+        and importlib.util.find_spec("triton") is not None
+        and torch.cuda.get_device_capability(weight.device) >= (8, 0)
+    )
+
+
+def _operation(node: fx.Node, tf32: bool) -> Operation | None:
+    name = operation(node)
+    if isinstance(layer := node.meta.get("layer"), Convolution):
+        return _convolution(node, layer, tf32)
+    if name in ("max_pool2d", "avg_pool2d"):
+        return _pooling(node)
+    if name and _keeps_pixels_apart(node):
+        return PerPixel(lambda *pixels: _call(node, pixels))
+    if name in ("pad", "constant_pad_nd", "slice") and _is_spatial(node):
+        return _resampling(node)
+    return None
+
+
+def _call(node: fx.Node, inputs: tuple[Tensor, ...]) -> Tensor:
+    values = dict(zip(data_inputs(node), inputs, strict=True))
+    args, kwargs = fx.node.map_arg(
+        (node.args, node.kwargs), lambda source: values.get(source, constant(source))
+    )
+    return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def _window(node: fx.Node, *geometry: Any) -> Taps:
+    """`geometry` is kernel, stride, padding and dilation, each for both axes."""
+    sides = shape(node.all_input_nodes[0])[2:], shape(node)[2:]
+    y, x = (window_taps(*axis) for axis in zip(*sides, *map(pair, geometry), strict=True))
+    return y, x
+
+
+def _convolution(node: fx.Node, layer: Convolution, tf32: bool) -> Operation:
+    kernel = layer.weight.shape[2:]
+    taps = _window(node, kernel, layer.stride, layer.padding, layer.dilation)
+    window = None if (*kernel, *layer.stride, *layer.padding) == (1, 1, 1, 1, 0, 0) else taps
+    if layer.groups == 1 and uses_triton(layer.weight):
+        from bmc.engine.triton_convolution import TritonConvolution
+
+        return TritonConvolution(layer, window, tf32)
+    if winograd.suits(layer):
+        return winograd.WinogradConvolution(layer, taps)
+    return GatheredConvolution(layer, window, has_residual=len(node.args) > 1)
+
+
+def _pooling(node: fx.Node) -> Operation:
+    given = arguments(node)
+    kernel = given["kernel_size"]
+    geometry = kernel, given["stride"] or kernel, given["padding"], given.get("dilation", [1])
+    taps = _window(node, *geometry)
+    if operation(node) == "max_pool2d":
+        return Pooling(taps)
+    # Pooling an image of ones reveals the divisors, whatever the options at the borders.
+    ones = torch.ones(1, 1, *shape(node.all_input_nodes[0])[2:])
+    real_y, real_x = ((axis != PADDING).sum(1) for axis in taps)
+    return Pooling(taps, torch.outer(real_y, real_x) / _call(node, (ones,))[0, 0])
+
+
+def _is_spatial(node: fx.Node) -> bool:
+    given = arguments(node)
+    if "pad" in given:
+        return not any(given["pad"][4:])
+    return given["dim"] % 4 >= 2
+
+
+def _resampling(node: fx.Node) -> Operation:
+    # Run on an image of its own pixels' numbers, the operation shows where each output comes from.
+    height, width = shape(node.all_input_nodes[0])[2:]
+    numbers = torch.arange(1.0, height * width + 1, dtype=torch.float64).view(1, 1, height, width)
+    given = arguments(node)
+    if "pad" in given:
+        moved = F.pad(numbers, given["pad"][:4], given.get("mode", "constant"))
+    else:
+        moved = _call(node, (numbers,))
+    origin = moved[0, 0].long() - 1
+    y = torch.where(origin >= 0, origin // width, PADDING).amax(1)
+    x = torch.where(origin >= 0, origin % width, PADDING).amax(0)
+    return Resampling((y[:, None], x[:, None]), given.get("value") or 0.0)
+
+
+def _keeps_pixels_apart(node: fx.Node) -> bool:
+    name, given = operation(node), arguments(node)
+    if any(shape(source)[2:] != shape(node)[2:] for source in data_inputs(node)):
+        return False
+    constants = [constant(source) for source in node.all_input_nodes if source.op == "get_attr"]
+    if name == "batch_norm":
+        return not given["training"]
+    if name in ("cat", "concat", "concatenate", "slice"):
+        return given["dim"] % 4 == 1 and not constants
+    if name in ("pad", "constant_pad_nd"):
+        return not any(given["pad"][:4])
+    if name == "prelu":
+        return True
+    same_everywhere = all(set(tensor.shape[-2:]) <= {1} for tensor in constants)
+    is_pointwise = name in ACTIVATIONS or torch.Tag.pointwise in node.target.tags  # type: ignore[union-attr]
+    return is_pointwise and same_everywhere

@@ -1,0 +1,113 @@
+"""How a caller's network is run: at which precision, in which mode, within how much memory."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from bmc.errors import BmcError
+
+Result = TypeVar("Result")
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# Largest difference over largest logit that a fast path may show against the plain network.
+ALLOWED_ERROR = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1.5e-1}
+
+
+def arithmetic(precision: str, device: torch.device) -> str:
+    """`precision`, except that float32 is TF32 wherever PyTorch's convolutions make it so."""
+    if precision not in DTYPES:
+        raise BmcError(f"precision must be one of {', '.join(DTYPES)}, not {precision!r}")
+    if precision != "fp32" or device.type != "cuda":
+        return precision
+    wanted = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return "tf32" if wanted and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    # The cast cache would hand freed memory to a CUDA graph.
+    enabled = dtype != torch.float32
+    return torch.autocast(device.type, dtype if enabled else None, enabled, cache_enabled=False)
+
+
+def device_of(network: nn.Module) -> torch.device:
+    tensors = itertools.chain(network.parameters(), network.buffers())
+    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+
+@contextmanager
+def evaluating(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients; every module's own flag is put back afterwards."""
+    modes = [(module, module.training) for module in network.modules()]
+    device = device_of(network)
+    try:
+        network.eval()
+        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def checked_outputs(outputs: object, count: int) -> Tensor:
+    """A network's answer for `count` inputs, as float32 [count, outputs]."""
+    if not isinstance(outputs, Tensor):
+        raise BmcError(f"the network must return one tensor, not a {type(outputs).__name__}")
+    if outputs.ndim not in (1, 2) or len(outputs) != count:
+        raise BmcError(
+            f"the network must return [images, classes], but gave {list(outputs.shape)} "
+            f"for {count} images"
+        )
+    return outputs.reshape(count, -1).float()
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    return float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter()
+
+    start = now()
+    work()
+    return now() - start
+
+
+def working_memory(device: torch.device) -> int:
+    """Bytes that one batch may take: a share of what is free on a GPU, about a cache on a CPU."""
+    if device.type == "cuda":
+        return min(torch.cuda.mem_get_info(device)[0] // 4, 6 << 30)
+    return 128 << 20
+
+
+def dense_batch(device: torch.device, largest_activation: int) -> int:
+    """Inputs per dense call, given the values in one input's largest activation."""
+    if device.type == "cuda":
+        return max(1, min(working_memory(device) // (16 * largest_activation), 8192))
+    # Under 8, large layers wait for their weights; over the cache's size, for their inputs.
+    return max(8, min(2**20 // largest_activation, 512))
+
+
+def guessed_batch(device: torch.device, size: tuple[int, int]) -> int:
+    """The same for a network whose insides are unknown; the ratio is VGG's at 224 px."""
+    return dense_batch(device, min(64, max(16, size[0] // 3)) * size[0] * size[1])
+
+
+def halving_on_oom(work: Callable[[int], Result], batch: int) -> tuple[Result, int]:
+    """Run `work(batch)`, halving the batch until it fits. Also returns the batch that did."""
+    while True:
+        try:
+            return work(batch), batch
+        except torch.OutOfMemoryError:
+            if batch == 1:
+                raise BmcError("the device is out of memory, even for one image") from None
+        batch //= 2
+        torch.cuda.empty_cache()  # out here, where the traceback no longer holds the tensors

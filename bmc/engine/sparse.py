@@ -1,0 +1,158 @@
+"""The fast path: run the clean images once, then recompute only what each mask reaches."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from bmc.engine.buffers import Buffers
+from bmc.engine.cuda_graphs import Replayed
+from bmc.engine.fusion import extract, largest_activation, needed, result_of
+from bmc.engine.grid import Grid
+from bmc.engine.layers import as_rows
+from bmc.engine.lowering import Stage
+from bmc.engine.operations import Source, Step
+from bmc.engine.regions import Layout, Pixels
+from bmc.engine.running import checked_outputs, dense_batch, working_memory
+
+Program = Callable[[Tensor, Tensor], Tensor]
+
+# Index tables are kept for this many variants. Beyond it they are rebuilt, at a tenth more time.
+KEPT_VARIANTS = {"cpu": 4096, "cuda": 32_768}
+MOST_VARIANTS = {"cpu": 128, "cuda": 8192}
+
+
+class SparsePasses:
+    """Runs `stages` on reached pixels, and the rest of their graph on whole maps."""
+
+    def __init__(
+        self, stages: Sequence[Stage], grid: Grid, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.stages, self.grid, self.device, self.dtype = stages, grid, device, dtype
+        by_node = {stage.node: stage for stage in stages}
+        result = result_of(stages[0].node.graph)
+        rest = needed([result], by_node.__contains__)
+        self.frontier = [by_node[node] for node in rest if node in by_node]
+        self.rest = extract([stage.node for stage in self.frontier], [result])
+        self.rest_batch = dense_batch(device, largest_activation(rest))
+        self.aligned = {
+            stage: [
+                source.region.same_as(stage.region) and not (index == 0 and stage.operation.taps)
+                for index, source in enumerate(stage.sources)
+            ]
+            for stage in stages
+            if stage.operation
+        }
+        self.buffers = Buffers(stages, self.frontier)
+        fitting = working_memory(device) // (self.buffers.values_per_variant * dtype.itemsize + 1)
+        self.batch = min(max(16, fitting), MOST_VARIANTS.get(device.type, 128))
+        """Variants per block."""
+        self._allocated = 0
+
+    def __call__(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> Tensor:
+        """[N,C,H,W] and [N,C,mask,mask] → [N, positions, outputs]."""
+        if self._allocated != self.batch:
+            self._allocate()
+        positions = tuple(positions)
+        fitting = max(1, min(self.batch // len(positions), self.most_images))
+        outputs, done = [], 0
+        while done < len(images):
+            # Powers of two, so that few programs serve every batch size.
+            count = 1 << min(fitting, len(images) - done).bit_length() - 1
+            group = slice(done, done + count)
+            outputs.append(self._program(count, positions)(images[group], patches[group]))
+            done += count
+        return torch.cat(outputs)
+
+    def _allocate(self) -> None:
+        self.places: dict[Stage, tuple[Tensor, int, int]] = {}  # frees the old ones first
+        self.programs: dict[tuple[int, tuple[int, ...]], Program] = {}
+        self.pool = torch.cuda.graph_pool_handle() if self.device.type == "cuda" else None
+        # The clean maps get no more room than the variants' slots.
+        room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image
+        self.most_images = max(1, min(room, self.batch // 8))
+        self.places = self.buffers.allocate(self.most_images, self.batch, self.device, self.dtype)
+        self._allocated = self.batch
+
+    def _program(self, count: int, positions: tuple[int, ...]) -> Program:
+        if (count, positions) in self.programs:
+            return self.programs[count, positions]
+        room = KEPT_VARIANTS.get(self.device.type, 0) - count * len(positions)
+        clean = self._layouts(torch.arange(count), None)
+        clean_steps, pixels = self._steps(clean), clean[self.stages[0]].rows
+        kept = list(self._blocks(count, positions)) if room >= 0 else None
+
+        def program(images: Tensor, patches: Tensor) -> Tensor:
+            pixels.copy_(as_rows(images))
+            for step in clean_steps:
+                step()
+            outputs = [block(patches) for block in kept or self._blocks(count, positions)]
+            return torch.cat(outputs).unflatten(0, (count, len(positions)))
+
+        if kept is None:
+            return program
+        while sum(images * len(spots) for images, spots in self.programs) > room:
+            del self.programs[next(iter(self.programs))]
+        self.programs[count, positions] = Replayed(program, self.pool) if self.pool else program
+        return self.programs[count, positions]
+
+    def _blocks(self, count: int, positions: Sequence[int]) -> Iterator[Callable[[Tensor], Tensor]]:
+        variants = torch.cartesian_prod(torch.arange(count), torch.tensor(positions))
+        for block in variants.tensor_split(math.ceil(len(variants) / self.batch)):
+            yield self._block(*block.unbind(1))
+
+    def _block(self, image: Tensor, position: Tensor) -> Callable[[Tensor], Tensor]:
+        layouts = self._layouts(image, position)
+        steps = self._steps(layouts)
+        masked, image = layouts[self.stages[0]].rows, layouts[self.stages[0]].image
+        whole = [(layouts[stage].buffer, _whole_maps(layouts[stage])) for stage in self.frontier]
+
+        def block(patches: Tensor) -> Tensor:
+            masked.copy_(as_rows(patches[image]))
+            for step in steps:
+                step()
+            outputs = []
+            for start in range(0, len(image), self.rest_batch):
+                chunk = slice(start, start + self.rest_batch)
+                maps = [_gathered(buffer, table[chunk]) for buffer, table in whole]
+                outputs.append(checked_outputs(self.rest(*maps)[0], len(maps[0])))
+            return torch.cat(outputs)
+
+        return block
+
+    def _layouts(self, image: Tensor, position: Tensor | None) -> dict[Stage, Layout]:
+        """Without positions, the clean images: variants in which every pixel is reached."""
+        layouts, image = {}, image.to(self.device)
+        for stage in self.stages:
+            buffer, clean_start, start = self.places[stage]
+            ys, xs = stage.region.ys, stage.region.xs
+            if position is None:
+                ys, xs = (axis.new_ones(len(image), axis.shape[1]) for axis in (ys, xs))
+                start = clean_start
+            else:
+                ys, xs = ys[position // len(xs)], xs[position % len(xs)]
+            ys, xs = ys.to(self.device), xs.to(self.device)
+            layouts[stage] = Layout(buffer, clean_start, start, image, ys, xs)
+        return layouts
+
+    def _steps(self, layouts: dict[Stage, Layout]) -> list[Step]:
+        steps = []
+        for stage in self.stages:
+            if stage.operation and len(layouts[stage].rows):
+                inputs = (layouts[source] for source in stage.sources)
+                sources = list(map(Source, inputs, self.aligned[stage]))
+                steps += stage.operation.bind(sources, layouts[stage])
+        return steps
+
+
+def _whole_maps(layout: Layout) -> Tensor:
+    """[variants, H, W] the row of every pixel, reached or not."""
+    count, device = len(layout.image), layout.image.device
+    ys, xs = (torch.arange(axis.shape[1], device=device) for axis in (layout.ys, layout.xs))
+    variant = torch.arange(count, device=device)
+    return layout.table(Pixels(variant, ys.expand(count, -1), xs.expand(count, -1)))
+
+
+def _gathered(buffer: Tensor, table: Tensor) -> Tensor:
+    return buffer.index_select(0, table.flatten()).unflatten(0, table.shape).permute(0, 3, 1, 2)

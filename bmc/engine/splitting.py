@@ -1,0 +1,51 @@
+"""Cut a network of two inputs where the second first matters, so that all before can be shared."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from bmc.engine import running
+from bmc.engine.capture import CaptureError, capture, shape
+from bmc.engine.fusion import extract, fuse, largest_activation, needed, result_of
+
+
+class Split(NamedTuple):
+    """`rest(*shared(first), second)` is `[network(first, second)]`; all have the batch first."""
+
+    shared: Callable[[Tensor], list[Tensor]]
+    rest: Callable[..., list[Tensor]]
+    shared_batch: int
+    rest_batch: int
+
+
+def split_before_second_input(
+    network: nn.Module, first: Tensor, second: Tensor, precision: str
+) -> Split:
+    """Fused, and checked against the network on these example inputs."""
+    device, dtype = first.device, running.DTYPES[precision]
+    graph = capture(network, [first, second])
+    fuse(graph, dtype)
+    first_node, second_node = graph.find_nodes(op="placeholder")
+    varying = {second_node}
+    for node in graph.nodes:
+        if varying.intersection(node.all_input_nodes):
+            varying.add(node)
+
+    later = needed([result_of(graph)], lambda node: node not in varying and shape(node) != ())
+    frontier = [node for node in later if node not in varying and shape(node)]
+    if not frontier:
+        raise CaptureError("its result does not depend on the image")
+    split = Split(
+        extract([first_node], frontier),
+        extract([*frontier, second_node], [result_of(graph)]),
+        running.dense_batch(device, largest_activation(needed(frontier, lambda _: False))),
+        running.dense_batch(device, largest_activation(later)),
+    )
+
+    expected = network(first.clone(), second)
+    with running.autocast(device, dtype):
+        difference = running.relative_error(split.rest(*split.shared(first), second)[0], expected)
+    if not difference <= running.ALLOWED_ERROR[running.arithmetic(precision, device)]:
+        raise CaptureError(f"its graph is off by {difference:.1e} of the top logit")
+    return split

@@ -1,0 +1,156 @@
+"""What all methods share: one call shape, one result type, and a caller's model left as found."""
+
+import copy
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bmc.engine import running
+from bmc.engine.grid import require_count
+from bmc.errors import BmcError
+from bmc.models.classifier import Classifier
+from bmc.prediction import Prediction
+
+
+def resolve_device(name: str | torch.device | None) -> torch.device:
+    """`auto` is CUDA where there is one."""
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise BmcError(f"device is auto, cpu, cuda or cuda:N, not {name!r}") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
+        raise BmcError(
+            f"device {name} is not available: bmc runs on cpu and cuda, and PyTorch sees "
+            f"{torch.cuda.device_count()} CUDA devices here"
+        )
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def require_between(name: str, value: Any, low: float, high: float, *, ends: bool) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and (low < value < high or (ends and value in (low, high)))):
+        raise BmcError(
+            f"{name} must lie {'' if ends else 'strictly '}between {low} and {high}, not {value!r}"
+        )
+    return float(value)
+
+
+class Method(ABC):
+    """`device` defaults to the network's own. `batch_size` caps the inputs that run at once."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    """Part of the store's key: raise it whenever the same settings give other numbers."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        *,
+        seed: int = 0,
+        device: str | torch.device | None = None,
+        precision: str = "fp32",
+        batch_size: int | None = None,
+    ) -> None:
+        if not isinstance(classifier, Classifier):
+            raise BmcError(
+                f"a method takes a Classifier, not a {type(classifier).__name__}; "
+                "make one with bmc.load_classifier"
+            )
+        if batch_size is not None:
+            require_count("batch_size", batch_size)
+        self.classifier, self.seed = classifier, seed
+        self.device = resolve_device(device or running.device_of(classifier.network))
+        self.precision, self.batch_size = precision, batch_size
+        self.arithmetic = running.arithmetic(precision, self.device)
+        self.provenance: dict[str, str] = {}
+        """How it runs, once prepared."""
+        self._is_prepared = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its own settings that change the stored numbers."""
+        return {}
+
+    def prepare(self) -> None:
+        """Do the one-off work now instead of in the first call."""
+        if not self._is_prepared:
+            network = self.classifier.network
+            if running.device_of(network) != self.device:
+                network = copy.deepcopy(network).to(self.device)
+            self._prepare(network)
+            self._is_prepared = True
+
+    def __call__(self, images: Tensor, ids: Sequence[str] | None = None) -> Prediction:
+        """`images` are [N,C,H,W] pixels, uint8 or float in 0..1, not yet normalised.
+
+        An image's random draws depend on the seed and its id alone; by default, on its pixels.
+        """
+        self._check(images, ids)
+        self.prepare()
+        if ids is None:
+            ids = [hashlib.sha256(x.numpy().tobytes()).hexdigest() for x in images.detach().cpu()]
+        with torch.no_grad():
+            inputs = self.classifier.preprocessing.normalise(self._send(images))
+            fields = self._predict(inputs, ids)
+            # Queued together, so that the host waits for the device once.
+            fields = {name: values.to("cpu", non_blocking=True) for name, values in fields.items()}
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+        arrays = {name: values.numpy().copy() for name, values in fields.items()}
+        if (broken := np.isnan(arrays["log_probs"]).any(1)).any():
+            advice = "; fp16 overflows easily, so try bf16 or fp32" * (self.precision == "fp16")
+            raise BmcError(
+                f"the network gave NaN or infinite outputs for {ids[broken.argmax()]}{advice}"
+            )
+        return Prediction(confidence=self._confidence(arrays["mu"], arrays["sigma"]), **arrays)
+
+    def _check(self, images: Tensor, ids: Sequence[str] | None) -> None:
+        preprocessing = self.classifier.preprocessing
+        expected = (preprocessing.channels, *preprocessing.size)
+        if not isinstance(images, Tensor) or images.shape[1:] != expected or not len(images):
+            found = list(images.shape) if isinstance(images, Tensor) else type(images).__name__
+            raise BmcError(
+                f"images must be a tensor [N, {', '.join(map(str, expected))}], not {found}; "
+                "the classifier's `pixels` makes one from PIL images"
+            )
+        if ids is not None and len(ids) != len(images):
+            raise BmcError(f"there are {len(images)} images but {len(ids)} ids")
+        if images.dtype != torch.uint8:
+            # A user's transform may overshoot a little; normalised images go far beyond.
+            slack = 0.25
+            if not (images.is_floating_point() and ((images - 0.5).abs() <= 0.5 + slack).all()):
+                raise BmcError("images must be uint8, or floats in 0..1; do not normalise them")
+
+    def _send(self, values: Tensor) -> Tensor:
+        """To the device, without waiting for the work that is queued there."""
+        if self.device.type == "cuda" and values.is_cpu:
+            return values.pin_memory().to(self.device, non_blocking=True)
+        return values.to(self.device)
+
+    def _log_probs(self, outputs: Tensor) -> Tensor:
+        """NaN wherever a pass overflowed, also to minus infinity, which a softmax would hide."""
+        return self.classifier.log_probs(outputs + outputs * 0)
+
+    def _capped(self, batch: int) -> int:
+        return min(batch, self.batch_size or batch)
+
+    def _confidence(self, mu: np.ndarray, sigma: np.ndarray) -> np.ndarray:
+        return mu.astype(np.float64)
+
+    @abstractmethod
+    def _prepare(self, network: nn.Module) -> None:
+        """`network` is on the device, and may be the caller's own."""
+
+    @abstractmethod
+    def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
+        """Normalised images → the fields of `Tally.summary`."""

@@ -1,0 +1,121 @@
+"""MC dropout (Gal and Ghahramani, 2016): the mean softmax of passes with dropout on."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bmc.draws import generator
+from bmc.engine import running
+from bmc.engine.capture import CaptureError
+from bmc.engine.grid import require_count
+from bmc.engine.splitting import Split, split_before_second_input
+from bmc.errors import BmcError
+from bmc.methods.base import Method, require_between
+from bmc.methods.dropout_sites import PLACEMENTS, Site, WithDropout, find_sites
+from bmc.methods.tally import Tally
+from bmc.models.classifier import Classifier
+
+log = logging.getLogger(__name__)
+
+
+class MCDropout(Method):
+    """BatchNorm stays in evaluation mode, and everything before the first dropout runs once.
+
+    `placement` is `trained` (the network's own dropout layers, at `rate`), `classifier` (before
+    the final layer), `every_layer`, or `auto`: the first of these that the network allows.
+    """
+
+    name = "mc_dropout"
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        passes: int = 128,
+        rate: float = 0.1,
+        placement: str = "auto",
+        **common: Any,
+    ) -> None:
+        super().__init__(classifier, **common)
+        require_count("passes", passes)
+        if placement not in PLACEMENTS:
+            raise BmcError(f"placement must be one of {', '.join(PLACEMENTS)}, not {placement!r}")
+        self.passes, self._asked = passes, placement
+        self.rate = require_between("the dropout rate", rate, 0, 1, ends=False)
+
+    @cached_property
+    def _placed(self) -> tuple[str, list[Site]]:
+        return find_sites(self.classifier, self._asked)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"passes": self.passes, "rate": self.rate, "placement": self._placed[0]}
+
+    def _prepare(self, network: nn.Module) -> None:
+        sampled = WithDropout(network, self._placed[1], self.rate, self.seed)
+        preprocessing = self.classifier.preprocessing
+        shape = (2, preprocessing.channels, *preprocessing.size)
+        images = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+        draws = self._draws(["first", "second"])[:, 0]
+        try:
+            with running.evaluating(sampled):
+                self._split = split_before_second_input(sampled, images, draws, self.precision)
+            self.provenance = {"path": "shared", "reason": "layers before dropout run once"}
+        except CaptureError as error:
+            self.provenance = {"path": "plain", "reason": f"the network cannot be split ({error})"}
+            log.warning("MC dropout makes whole passes: %s", self.provenance["reason"])
+            batch = running.guessed_batch(self.device, preprocessing.size)
+            self._split = Split(lambda x: [x.contiguous()], _whole(sampled), batch, batch)
+        self._batch = self._capped(self._split.rest_batch)
+
+    def _draws(self, ids: Sequence[str]) -> Tensor:
+        """[images, passes, sites, 2]. Fewer passes are a prefix of more."""
+        shape = (self.passes, len(self._placed[1]), 2)
+        draws = [
+            generator(self.seed, name, "masks").integers(-(2**31), 2**31, shape, np.int32)
+            for name in ids
+        ]
+        return self._send(torch.from_numpy(np.stack(draws)))
+
+    def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
+        tally, self._batch = running.halving_on_oom(
+            lambda batch: self._sample(inputs, ids, batch), self._batch
+        )
+        return tally.summary(tally.most_probable())
+
+    def _sample(self, inputs: Tensor, ids: Sequence[str], batch: int) -> Tally:
+        tally = Tally(len(inputs), self.classifier.num_classes, self.device)
+        dtype = running.DTYPES[self.precision]
+        shared_batch, together = min(batch, self._split.shared_batch), max(1, batch // self.passes)
+        for start in range(0, len(inputs), shared_batch):
+            with running.autocast(self.device, dtype):
+                shared = self._split.shared(inputs[start : start + shared_batch])
+            draws = self._draws(ids[start : start + shared_batch])
+            for first in range(0, len(draws), together):
+                images = slice(first, first + together)
+                for chunk in draws[images].split(batch, dim=1):  # [images, passes, sites, 2]
+                    count, passes = chunk.shape[:2]
+                    repeated = [_repeated(values[images], passes) for values in shared]
+                    with running.autocast(self.device, dtype):
+                        outputs = self._split.rest(*repeated, chunk.flatten(0, 1))[0]
+                    outputs = running.checked_outputs(outputs, count * passes)
+                    rows = slice(start + first, start + first + count)
+                    tally.add(self._log_probs(outputs).unflatten(0, (count, passes)), rows)
+        return tally
+
+
+def _repeated(values: Tensor, times: int) -> Tensor:
+    """Each image `times` over. One image needs no copy."""
+    return values[:, None].expand(-1, times, *values.shape[1:]).flatten(0, 1)
+
+
+def _whole(sampled: WithDropout) -> Callable[..., list[Tensor]]:
+    def run(images: Tensor, draws: Tensor) -> list[Tensor]:
+        with running.evaluating(sampled):
+            return [sampled(images.clone(), draws)]  # the network may write to its input
+
+    return run

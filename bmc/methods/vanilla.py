@@ -1,0 +1,32 @@
+"""The largest softmax value of one plain pass."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bmc.engine import running
+from bmc.methods.base import Method
+from bmc.methods.tally import Tally
+
+
+class Vanilla(Method):
+    name = "vanilla"
+
+    def _prepare(self, network: nn.Module) -> None:
+        self._network = network
+        size = self.classifier.preprocessing.size
+        self._batch = self._capped(running.guessed_batch(self.device, size))
+
+    def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
+        def outputs(batch: int) -> Tensor:
+            chunks = inputs.contiguous().split(batch)
+            return torch.cat([running.checked_outputs(self._network(x), len(x)) for x in chunks])
+
+        dtype = running.DTYPES[self.precision]
+        with running.evaluating(self._network), running.autocast(self.device, dtype):
+            result, self._batch = running.halving_on_oom(outputs, self._batch)
+        log_probs = self._log_probs(result)
+        tally = Tally(*log_probs.shape, self.device)
+        tally.add(log_probs[:, None])
+        return tally.summary(tally.most_probable())
