@@ -19,7 +19,7 @@ from bmc.runner import RunSummary, run, shared_setup
 from bmc.store import Store
 
 if TYPE_CHECKING:
-    from bmc.report import ReportSummary
+    from bmc.report import Report
 
 _NOT_GENERATED_IN_THE_PAPER = ("motion_blur", "snow", "jpeg_compression", "frost")
 _PAPER_SHIFT = {
@@ -42,7 +42,7 @@ def evaluate(
     ood: Mapping[str, Any] | None = None,
     workers: int | None = None,
     bins: int = 15,
-) -> "ReportSummary":
+) -> "Report":
     """Run methods on a torch `Dataset`, its corrupted copies and OOD images, then report.
 
     Items are (image, label), with images not normalised. `methods` defaults to all four, on the

@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -63,6 +64,14 @@ def launch(
             return [hydra.run(config_name, task, overrides).return_value]
         except (HydraException, OmegaConfBaseException) as error:
             raise BmcError(_explain(error)) from error
+        except ValueError as error:
+            if not str(error).startswith("Config group override"):
+                raise
+            raise BmcError("dataset, model and the like take a name, not a number.") from error
+        except RuntimeError as error:
+            if not _is_launcher_failure(error):
+                raise
+            raise BmcError(f"the launcher failed; what is stored is safe. {error}") from error
 
 
 def raise_errors(outcomes: Sequence[object]) -> None:
@@ -84,12 +93,24 @@ def result_or_error(job: Callable[[C], T], config: C) -> T | BmcError:
         except InstantiationException as error:
             cause = error.__cause__
             if isinstance(cause, TypeError) and "unexpected keyword" in str(cause):
-                raise BmcError(f"unknown key {str(cause).split()[-1]}.") from error
+                raise BmcError(unknown_key(str(cause).split("'")[1])) from error
             raise cause or error from None
     except OmegaConfBaseException as error:
         return BmcError(_explain(error))
     except (BmcError, OSError) as error:
         return BmcError(str(error))
+
+
+def unknown_key(key: str) -> str:
+    return f"unknown key {key!r}. `--cfg job` lists the keys."
+
+
+def _is_launcher_failure(error: RuntimeError) -> bool:
+    """A job that was killed, timed out or was refused, as opposed to a bug in it."""
+    from submitit.core.utils import FailedSubmissionError, UncompletedJobError
+
+    kinds = BrokenExecutor | UncompletedJobError | FailedSubmissionError
+    return isinstance(error, kinds) or 'detect "srun"' in str(error)
 
 
 def _quote(value: str) -> str:
@@ -104,6 +125,9 @@ def _quoted_if_needed(override: str, multirun: bool) -> str:
     from hydra.errors import HydraException
 
     key, equals, value = override.partition("=")
+    if value.startswith("~/"):  # which shells leave alone after an equals sign
+        value = str(Path(value).expanduser())
+        override = f"{key}={value}"
     quoted = f"{key}={_quote(value)}"
     try:
         is_sweep = OverridesParser.create().parse_override(override).is_sweep_override()
@@ -125,7 +149,7 @@ def _explain(error: Exception) -> str:
     """Hydra's or OmegaConf's message, without their internals."""
     text = str(error).split("Config search path:")[0].strip()
     if unknown := re.match(r"Could not override '(.+?)'|Key '(.+?)' not in", text):
-        return f"unknown key {unknown[1] or unknown[2]!r}. `--cfg job` lists the keys."
+        return unknown_key(unknown[1] or unknown[2])
     if text.startswith("Error merging override") and error.__cause__:
         text = f"{text}: {error.__cause__}"
     text = re.split(r"\n\s+full_key:", text)[0]

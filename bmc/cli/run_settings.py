@@ -6,9 +6,11 @@ from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
+from bmc.cli.configs import CONFIGS
+from bmc.cli.launch import unknown_key
+from bmc.data.benchmark import SPLITS
 from bmc.errors import BmcError
 
-SPLITS = ("clean", "shift", "ood")
 _AT_LEAST = {"limit": 1, "skip": 0, "batch_size": 1, "workers": 0, "shards": 1, "bins": 1}
 
 
@@ -47,6 +49,10 @@ class RunSettings:
             )
         if not self.splits or any(split not in SPLITS for split in self.splits):
             raise BmcError(f"split is all, {', '.join(SPLITS)} or a list, not {self.split!r}.")
+        # Hydra lets `+method.typo=1` through, and nothing would read it.
+        known = {"members", *OmegaConf.load(CONFIGS / "run.yaml").method}
+        if unread := self.method.keys() - known.union(*self.method["members"].values()):
+            raise BmcError(unknown_key(f"method.{min(unread)}"))
 
     @property
     def splits(self) -> list[str]:

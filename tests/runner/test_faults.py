@@ -44,7 +44,7 @@ def exit_code(process):
 
 
 def at_each_call(action, on_call):
-    """Moments are counted in the runner's and store's calls, so a busy machine cannot shift them."""
+    """Moments are the runner's and store's calls, which a busy machine cannot shift."""
     calls = itertools.count()
 
     def watch(frame, event, _):
