@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+os.environ["BMC_OFFLINE"] = "1"  # no test reaches a publisher
+
 REAL_DATA = Path(os.environ.get("BMC_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
@@ -19,3 +21,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def real_data():
     return REAL_DATA.resolve()
+
+
+@pytest.fixture
+def without_tf32():
+    import torch
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield

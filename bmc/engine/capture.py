@@ -110,7 +110,7 @@ def _does_nothing(node: fx.Node) -> bool:
     name = operation(node)
     if "dropout" in name and name != "native_dropout":
         return not arguments(node)["train"]
-    if name == "adaptive_avg_pool2d":
+    if name in ("adaptive_avg_pool2d", "slice"):
         return shape(node) == shape(node.all_input_nodes[0]) != ()
     return name in ("contiguous", "clone", "detach", "alias", "lift_fresh_copy")
 

@@ -84,10 +84,10 @@ class Convolution:
         common = (self._packed, self.bias, *geometry)
         if residual is None:
             return onednn._convolution_pointwise(maps, *common, *self.clamp.post_op)
-        fused = RELU if self.clamp == RELU else Clamp()  # after a sum, it fuses nothing else
+        fused = "relu" if self.clamp == RELU else None  # after a sum, it fuses nothing else
         total = residual if in_place else residual.to(**layout, copy=True)
-        onednn._convolution_pointwise_.binary(total, maps, *common, "add", 1.0, *fused.post_op)
-        return total if fused == self.clamp else self.clamp.apply_(total)
+        onednn._convolution_pointwise_.binary(total, maps, *common, "add", 1.0, fused, [], "")
+        return total if fused else self.clamp.apply_(total)
 
 
 class Linear:

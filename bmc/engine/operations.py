@@ -90,18 +90,11 @@ class Resampling(Operation):
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
         table = self.window_table(sources[0], target).flatten()
-        steps: list[Step] = [partial(gather, sources[0].layout.buffer, table, target.rows)]
+        buffer = sources[0].layout.buffer
+        steps: list[Step] = [partial(torch.index_select, buffer, 0, table, out=target.rows)]
         if self.fill:
             steps.append(partial(target.rows.masked_fill_, table[:, None] == 0, self.fill))
         return steps
-
-
-def gather(buffer: Tensor, table: Tensor, into: Tensor) -> None:
-    # `into` may lie in `buffer`, though never on the rows read. An alias with a storage of its
-    # own gets that past PyTorch's overlap check.
-    if into.untyped_storage().data_ptr() == buffer.untyped_storage().data_ptr():
-        buffer = torch.from_dlpack(buffer)
-    torch.index_select(buffer, 0, table, out=into)
 
 
 class Pooling(Operation):
@@ -171,7 +164,7 @@ class GatheredConvolution(Operation):
                 if residual is None or residual_table is None:
                     into.copy_(as_rows(product(strip)))
                 else:
-                    gather(residual, residual_table[chunk], into)
+                    torch.index_select(residual, 0, residual_table[chunk], out=into)
                     product(strip, as_map(into), in_place=True)
 
             return step

@@ -113,7 +113,9 @@ class Layout:
     @cached_property
     def rows(self) -> Tensor:
         """[R, C] the reached pixels' values."""
-        return self.buffer[self.start : self.start + int(self.counts.sum())]
+        # Gathers write here from other rows of the same buffer. Seen through DLPack the memory
+        # has a storage of its own, which gets that past PyTorch's overlap check.
+        return torch.from_dlpack(self.buffer)[self.start : self.start + int(self.counts.sum())]
 
     def table(self, wanted: Pixels) -> Tensor:
         """[R, window height, window width] the row of `buffer` that holds each wanted pixel."""

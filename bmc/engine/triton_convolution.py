@@ -36,14 +36,14 @@ def gather_matmul(
     DEPTH: tl.constexpr,
 ) -> None:
     # Neighbouring programs share their rows, which then come from the L2 cache.
-    across = tl.cdiv(outputs, COLUMNS)
+    across = (outputs + COLUMNS - 1) // COLUMNS
     row = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
     column = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
     real_row = tl.minimum(row, rows - 1)
     weights = weight + tl.minimum(column, outputs - 1)[None, :] * (taps * inputs)
 
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    slices = tl.cdiv(inputs, DEPTH)
+    total = tl.full((ROWS, COLUMNS), 0.0, tl.float32)
+    slices = (inputs + DEPTH - 1) // DEPTH
     first = tl.load(table + real_row)
     for step in range(taps * slices):
         tap = 0 if ONE_TAP else step // slices

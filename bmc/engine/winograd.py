@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bmc.engine.layers import Convolution, as_map, as_rows, on_onednn
-from bmc.engine.operations import CPU_CHUNK_BYTES, Operation, Source, Step, Taps, gather
+from bmc.engine.operations import CPU_CHUNK_BYTES, Operation, Source, Step, Taps
 from bmc.engine.regions import PADDING, Layout, Pixels
 
 # Interpolation points, besides infinity. Tiles of 4 amplify rounding more than bfloat16 can bear.
@@ -120,7 +120,8 @@ class WinogradConvolution(Operation):
             spread = self.spread(buffer.index_select(0, wanted))
             products = self.product(as_map(spread.view(-1, table.shape[1] * buffer.shape[1])))
             into = rows[chunk]
-            gather(self.collect(as_rows(products).view(-1, rows.shape[1])), kept, into)
+            outputs = self.collect(as_rows(products).view(-1, rows.shape[1]))
+            torch.index_select(outputs, 0, kept, out=into)
             self.clamp.apply_(into.add_(residual(chunk)) if residual else into)
 
         # Chunks end where variants do, so that each fills one run of the target's rows.
