@@ -29,9 +29,9 @@ def download(
             raise BmcError(f"{destination} fails its checksum. Delete it and get {url} again.")
         return destination
     try:
-        if os.environ.get("BMC_OFFLINE", "") not in ("", "0"):
+        if is_offline():
             raise OSError("BMC_OFFLINE is set")
-        with _lock(destination):
+        with lock_for(destination):
             if not destination.exists():  # another process may have fetched it meanwhile
                 _fetch_checked(url, destination, checksums)
     except (OSError, HTTPException) as error:
@@ -45,7 +45,7 @@ def download(
 def extract(archive: Path, folder: Path) -> None:
     """Unpack a tar archive's files into `folder`, leaving those already there as they are."""
     staging = folder / f".{archive.name}.unpacking"
-    with _lock(folder / archive.name):
+    with lock_for(folder / archive.name):
         shutil.rmtree(staging, ignore_errors=True)  # what a killed process left
         try:
             staging.mkdir()
@@ -59,7 +59,11 @@ def extract(archive: Path, folder: Path) -> None:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _lock(path: Path) -> FileLock:
+def is_offline() -> bool:
+    return os.environ.get("BMC_OFFLINE", "") not in ("", "0")
+
+
+def lock_for(path: Path) -> FileLock:
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path.with_name(f".{path.name}.lock"))
 

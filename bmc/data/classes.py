@@ -10,6 +10,8 @@ from typing import Protocol
 from bmc.data.publications import some
 from bmc.errors import BmcError
 
+_SYNONYMS = r",|(?<=^n\d{8}) "  # as in "n01440764 tench, Tinca tinca"
+
 
 class ModelClasses(Protocol):
     @property
@@ -41,7 +43,9 @@ def class_indices(labels: Sequence[str], model: ModelClasses, where: str) -> lis
 class _Lookup:
     def __init__(self, model: ModelClasses) -> None:
         names = [(name, index) for index, name in enumerate(model.class_names or ())]
-        others = [(part.strip(), index) for name, index in names for part in name.split(",")]
+        others = [
+            (part.strip(), index) for name, index in names for part in re.split(_SYNONYMS, name)
+        ]
         others += [
             (a, index) for index, known in enumerate(model.class_aliases or ()) for a in known
         ]
@@ -53,13 +57,13 @@ class _Lookup:
         ]
         self._count = model.num_classes
         # Where the classes are themselves called 1, 2, 3, a number is a name and not an index.
-        self._takes_indices = not any(_whole_number(name) is not None for name, _ in names)
+        self._takes_indices = not any(whole_number(name) is not None for name, _ in names)
 
     def classes_called(self, label: str) -> set[int]:
         for spelling, table in self._tables:
             if found := table.get(spelling(label)):
                 return found
-        index = _whole_number(label)
+        index = whole_number(label)
         if self._takes_indices and index is not None and index < self._count:
             return {index}
         return set()
@@ -77,13 +81,13 @@ def _composed(name: str) -> str:
 
 
 def _loose(name: str) -> str:
-    number = _whole_number(name)
+    number = whole_number(name)
     if number is not None:
         return str(number)
     return re.sub(r"[\s_/]+", " ", _composed(name).casefold()).strip()
 
 
-def _whole_number(text: str) -> int | None:
+def whole_number(text: str) -> int | None:
     """A spreadsheet may save 3 as 3.0 or 3,00, but 3,000 could be three thousand."""
     match = re.fullmatch(r"(\d{1,18})(?:[.,]00?)?", text.strip())
     return int(match[1]) if match else None

@@ -41,4 +41,4 @@ def _all_digits() -> ArraySet:
         Image.fromarray(image).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC).convert("RGB")
         for image in small
     ]
-    return ArraySet(np.stack(large), numbered("digit/", len(large)), digits.target)
+    return ArraySet(np.array(large), numbered("digit/", len(large)), digits.target)

@@ -68,7 +68,7 @@ class BenchmarkFileSet(FileSet):
 
 def image_files(paths: Iterable[Path | str]) -> FileSet:
     """The given files and the images under the given folders, each once, without labels."""
-    found: dict[str, tuple[str, str]] = {}  # by absolute path: the path as given, and its id
+    found: dict[str, tuple[str, str]] = {}  # by absolute path: as given, and within its argument
     for path in (Path(given).expanduser() for given in paths):
         if path.is_dir():
             folder, files = path, images_under(path)
@@ -80,9 +80,8 @@ def image_files(paths: Iterable[Path | str]) -> FileSet:
             raise MissingError(f"There are no images in {path} or its subfolders.")
         absolute = folder.resolve()
         for file in files:
-            found.setdefault(str(absolute / file), (str(folder / file), file_id(file)))
-    uses = Counter(name for _, name in found.values())
-    ids = [name if uses[name] == 1 else file_id(whole) for whole, (_, name) in found.items()]
+            found.setdefault(str(absolute / file), (str(folder / file), file))
+    ids = file_ids(_unique([name for _, name in found.values()], list(found)))
     return FileSet(Path(), [given for given, _ in found.values()], ids)
 
 
@@ -109,13 +108,26 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def file_id(name: str) -> str:
-    """Valid text whatever bytes the name holds, and the same however its accents are composed."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+def file_ids(files: Sequence[str]) -> list[str]:
+    """The same however accents are composed, unless that alone tells two files apart."""
+    names = [_as_text(file) for file in files]
+    return _unique([unicodedata.normalize("NFC", name) for name in names], names)
+
+
+def _unique(names: Sequence[str], otherwise: Sequence[str]) -> list[str]:
+    uses = Counter(names)
+    return [
+        name if uses[name] == 1 else other for name, other in zip(names, otherwise, strict=True)
+    ]
+
+
+def _as_text(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which the store could not write."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def stored_name(*paths: Path) -> str:
     """The first path's name, and enough of a hash of all to tell `cats/val` from `dogs/val`."""
     whole = [path.resolve() for path in paths]
     name = whole[0].stem if whole[0].is_file() else whole[0].name
-    return f"{file_id(name)}-{digest(*map(str, whole))[:6]}"
+    return f"{_as_text(name)}-{digest(*map(str, whole))[:6]}"

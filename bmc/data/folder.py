@@ -6,7 +6,7 @@ from typing import Any
 
 from bmc.data.benchmark import Benchmark
 from bmc.data.classes import ModelClasses, class_indices
-from bmc.data.files import FileSet, file_id, images_under, stored_name
+from bmc.data.files import FileSet, file_ids, images_under, stored_name
 from bmc.data.publications import some
 from bmc.data.settings import as_path
 from bmc.data.tables import read_label_list
@@ -41,7 +41,7 @@ class Folder(Benchmark):
         names = self._by_folder() if self.table is None else self._by_table(self.table)
         where = str(self.table or self.root)
         labels = class_indices(list(names.values()), model, where) if model else None
-        return FileSet(self.root, list(names), [file_id(file) for file in names], labels)
+        return FileSet(self.root, list(names), file_ids(list(names)), labels)
 
     def _by_folder(self) -> dict[str, str]:
         files = images_under(self.root)
@@ -52,10 +52,13 @@ class Folder(Benchmark):
                 f"{self.root} has images outside any class folder: {some(loose)}. {_LAYOUT} "
                 "For images without labels, use bmc-score."
             )
-        return {file: file_id(file.partition("/")[0]) for file in files}
+        return {file: file.partition("/")[0] for file in files}
 
     def _by_table(self, table: Path) -> dict[str, str]:
-        listed = {self._on_disk(file): label for file, label in read_label_list(table).items()}
+        listed: dict[str, str] = {}
+        for file, label in read_label_list(table).items():
+            if listed.setdefault(self._on_disk(file), label) != label:
+                raise BmcError(f"{table} lists {file} under two spellings, with different labels.")
         if not any((self.root / file).exists() for file in listed):
             raise MissingError(
                 f"None of the images in {table} exists, starting with {self.root / min(listed)}. "

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bmc.downloads import download, extract, is_offline, lock_for
 from bmc.errors import BmcError, MissingError
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ class AbsentError(MissingError):
     def __init__(self, publication: Publication, root: Path, reason: str) -> None:
         super().__init__(publication, root, reason)
         self.publication, self.root = publication, root
-        self.reason = reason if root.exists() else "there is no such folder"
+        self.reason = reason if root.is_dir() else "there is no such folder"
 
     def __str__(self) -> str:
         wanted = self.publication
@@ -60,11 +61,10 @@ class AbsentError(MissingError):
         archives = self.archives().values()
         if not archives or all(archive.is_file() for archive in archives):
             return bool(archives)
-        return data_root is not None and self.root == data_root / self.publication.folder
+        own_folder = data_root is not None and self.root == data_root / self.publication.folder
+        return own_folder and not is_offline()
 
     def fetch(self) -> None:
-        from bmc.downloads import download, extract
-
         for url, path in self.archives().items():
             try:
                 download(url, path, md5=self.publication.downloads[url])
@@ -86,8 +86,13 @@ def read_all(readers: Sequence[Callable[[], T]], data_root: Path | None) -> list
                 raise
             absent[index] = error
     for index, wanted in absent.items():
-        wanted.fetch()
-        results[index] = readers[index]()
+        # Jobs of a sweep arrive together; all but the first find the work done.
+        with lock_for(wanted.root / "fetching"):
+            try:
+                results[index] = readers[index]()
+            except AbsentError:
+                wanted.fetch()
+                results[index] = readers[index]()
     return [results[index] for index in range(len(readers))]
 
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bmc.data.files import is_image_name
+from bmc.data.classes import whole_number
+from bmc.data.files import IMAGE_SUFFIXES, is_image_name
 from bmc.errors import BmcError
 
 PATH_COLUMNS = ("path", "filepath", "imagepath", "file", "filename", "image")
@@ -44,10 +45,10 @@ def read_label_list(
 def read_class_names(path: Path | str) -> list[str]:
     """Names in the order of a model's outputs: one a line, or a table of `index` and `name`."""
     path = Path(path).expanduser()
-    text = _read_text(path)
+    text = _read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     if rows := _named_columns(path, text, _INDEX_COLUMNS, _NAME_COLUMNS):
-        by_index = {index: name for _, (index, name) in rows}
-        names = [by_index.get(str(index), "") for index in range(len(rows))]
+        by_index = {whole_number(index): name for _, (index, name) in rows}
+        names = [by_index.get(index, "") for index in range(len(rows))]
         if not all(names):
             raise BmcError(f"{path} has no name for index {names.index('')}; indices start at 0.")
         return names
@@ -58,10 +59,16 @@ def read_class_names(path: Path | str) -> list[str]:
     if not names or not all(names):
         line = [*names, ""].index("") + 1
         raise BmcError(f"{path}, line {line} is empty. List one class name on every line.")
-    # Places365 ends each line with its index.
-    if all(name.endswith(f" {index}") for index, name in enumerate(names)):
-        bare = [name.rpartition(" ")[0] for name in names]
-        return bare if len(set(bare)) == len(bare) else names
+    return _without_indices(names)
+
+
+def _without_indices(names: list[str]) -> list[str]:
+    """Places365 ends each line with its index; other lists start with it."""
+    for pattern in (r"(.+)[ ,;\t]{}", r"{}[ ,;:\t](.+)"):
+        matches = (re.fullmatch(pattern.format(index), name) for index, name in enumerate(names))
+        bare = [_single_cell(match[1]) for match in matches if match]
+        if len(bare) == len(names) and len(set(bare)) > 1:  # but "grade 0", "grade 1" are names
+            return bare
     return names
 
 
@@ -109,10 +116,12 @@ def _pick(path: Path, row: Row, columns: Sequence[int], width: int) -> Row:
     if any(cells[width:]):
         raise BmcError(f"{path}, line {line} has too many cells. Quote text that holds a comma.")
     picked = [cells[column] if column < len(cells) else "" for column in columns]
-    if any("\n" in cell for cell in picked):
-        raise BmcError(
-            f"{path}, line {line}: a cell runs over several lines. Is a quote left open?"
-        )
+    # A note may run over several lines, but not over other images' lines.
+    run_on = "".join(cell.partition("\n")[2] for cell in cells).lower()
+    if any("\n" in cell for cell in picked) or (
+        run_on and any(s in run_on for s in IMAGE_SUFFIXES)
+    ):
+        raise BmcError(f"{path}, line {line}: a cell runs over other lines. Is a quote left open?")
     return line, picked
 
 
