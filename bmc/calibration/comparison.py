@@ -63,7 +63,7 @@ def compare_scores(
         entries = list(_entries(group, fitted))
         sources = _test_sources(store, group, where, fitted, leave_out_fitting_images)
         resample = metrics.Bootstrap(sources[CLEAN], resamples)
-        measured = {}
+        measured: dict[str, Resampled] = {}
         for series in group:
             own = [entry for entry in entries if entry.series is series]
             measured |= _measure(store, series, own, sources, resample, bins)

@@ -75,7 +75,7 @@ def _corrupted_copies(
     if not copies:
         raise BmcError(
             f"The store has no {series.method} predictions under the corruptions kept for fitting. "
-            f"Repeat bmc-run with 'dataset.corruptions=[{','.join(FITTING_CORRUPTIONS)}]', "
+            f"Repeat bmc-run with 'dataset.shift.corruptions=[{','.join(FITTING_CORRUPTIONS)}]', "
             "or pass --clean-only."
         )
     return copies

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bmc import scores
 from bmc.cli.exits import plain_errors
@@ -115,7 +115,7 @@ def _method(options: Namespace, fitted: FittedScore | None) -> Method:
     classifier = load_classifier(options.model, **{name: flags[name] for name in MODEL_FLAGS})
     # A fitted score brings its own mask settings; a flag that contradicts them is refused below.
     own = fitted.valid_for if fitted else {}
-    masking = {
+    masking: dict[str, Any] = {
         name: own.get(name) if flags[name] is None else flags[name] for name in MASKING_FLAGS
     }
     method = (
