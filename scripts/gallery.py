@@ -9,13 +9,12 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from bmc.cli.exits import plain_errors
-from bmc.data.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from bmc.data.corruptions import CORRUPTIONS, LEFT_OUT_BY_THE_PAPER, SEVERITIES, corrupt
 from bmc.data.decoding import open_image
 
 SIDE = 224
 COLUMNS = 5
 PANEL_INCHES = 1.4
-LEFT_OUT_BY_THE_PAPER = ("motion_blur", "snow", "jpeg_compression")
 
 
 def draw(image: Image.Image, severity: int, seed: int) -> Figure:

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -92,13 +93,14 @@ class Benchmark(ABC):
                 f"{self.name} has {self.num_classes} classes, but the model has "
                 f"{model.num_classes}. Choose a model that was trained on {self.name}."
             )
-        readers = self._readers(splits, model, _Sampler(seed, limit, skip))
+        sampler = _Sampler(seed, limit, skip, warns=self.num_classes is not None)
+        readers = self._readers(splits, model, sampler)
         return [images for group in read_all(readers, self.data_root) for images in group]
 
     def missing(self, splits: Iterable[str]) -> list[str]:
         """What would stop these splits or has yet to be fetched. Downloads nothing."""
         messages = []
-        for read in self._readers(splits, None, _Sampler(seed=0, limit=1, skip=0)):
+        for read in self._readers(splits, None, _Sampler(seed=0, limit=1, skip=0, warns=False)):
             try:
                 read()
             except AbsentError as error:
@@ -146,9 +148,12 @@ class Benchmark(ABC):
         return NoiseSet(count, shape or (1, 1, 1), sampler.seed).as_ood("noise")
 
 
+@dataclass
 class _Sampler:
-    def __init__(self, seed: int, limit: int | None, skip: int) -> None:
-        self.seed, self.limit, self.skip = seed, limit, skip
+    seed: int
+    limit: int | None
+    skip: int
+    warns: bool  # a published dataset that falls short is incomplete; a user's is merely small
 
     def draw(self, images: S, count: int | None, title: str) -> S:
         wanted = min((cap for cap in (count, self.limit) if cap), default=None)
@@ -157,7 +162,7 @@ class _Sampler:
             raise BmcError(
                 f"{title} has {len(images):,} images: none after the first {self.skip:,}."
             )
-        if count and wanted and len(rows) < wanted:
+        if self.warns and count and wanted and len(rows) < wanted:
             logging.getLogger(__name__).warning(
                 f"{title} has only {len(rows):,} images of the {wanted:,} asked for."
             )

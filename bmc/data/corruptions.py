@@ -21,6 +21,7 @@ CORRUPTIONS = (
     *("brightness", "contrast", "saturate"),
     *("elastic_transform", "pixelate", "jpeg_compression"),
 )
+LEFT_OUT_BY_THE_PAPER = ("motion_blur", "snow", "jpeg_compression")
 SEVERITIES = (1, 2, 3, 4, 5)
 
 _TAKE_A_SEED = ("impulse_noise", "glass_blur")  # the others draw from NumPy's global generator

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bmc.data.corruptions import CORRUPTIONS, SEVERITIES
+from bmc.data.corruptions import CORRUPTIONS, LEFT_OUT_BY_THE_PAPER, SEVERITIES
 from bmc.errors import BmcError
+
+_GENERATED = tuple(name for name in CORRUPTIONS if name not in (*LEFT_OUT_BY_THE_PAPER, "frost"))
 
 
 @dataclass
 class Shift:
+    """The defaults are those of the paper's experiments III to V."""
+
     source: str = "generated"
     root: Path | str | None = None  # of the released files
-    corruptions: Sequence[str] = CORRUPTIONS
+    corruptions: Sequence[str] = _GENERATED
     severities: Sequence[int] = (3,)
-    count: int | None = None  # images per corruption and severity; None for all
+    count: int | None = 1000  # images per corruption and severity; None for all
 
     def __post_init__(self) -> None:
         _check_choice("dataset.shift.source", self.source, ("released", "generated"))
