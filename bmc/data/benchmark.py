@@ -19,6 +19,7 @@ from bmc.data.settings import Ood, Shift, as_path, check_count
 from bmc.errors import BmcError
 
 SPLITS = ("clean", "shift", "ood")
+WILL_FETCH = "A run will fetch it."  # ends the messages of `missing` that need no action
 _NOISE_IMAGES = 1000
 
 S = TypeVar("S", bound=ImageSet)
@@ -104,7 +105,7 @@ class Benchmark(ABC):
             try:
                 read()
             except AbsentError as error:
-                note = "\n  A run will fetch it." if error.can_fetch(self.data_root) else ""
+                note = f"\n  {WILL_FETCH}" if error.can_fetch(self.data_root) else ""
                 messages.append(f"{error}{note}")
             except (BmcError, OSError) as error:
                 messages.append(str(error))
