@@ -42,10 +42,10 @@ def flags(values: ArrayLike, name: str, length: int) -> np.ndarray:
 def counts(weights: np.ndarray | None, length: int) -> np.ndarray:
     """[..., N] how often each image counts: once, unless `weights` says otherwise."""
     if weights is None:
-        return np.ones(length)
-    if weights.shape[-1] != length:
-        raise BmcError(f"weights has {weights.shape[-1]} columns for {length} images")
-    return np.asarray(weights, dtype=np.float64)
+        return np.ones(length, dtype=np.uint8)
+    if weights.shape[-1] != length or weights.dtype.kind not in "iu":
+        raise BmcError(f"weights must be whole numbers, in one column for each of {length} images")
+    return weights
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> Value:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from bmc.errors import BmcError
 
-WEIGHTS_AT_ONCE = 2**19
+WEIGHTS_AT_ONCE = 2**17
 """Resamples are evaluated a few at a time, so that memory is bounded and the cache is used."""
 
 
@@ -53,7 +53,7 @@ class Bootstrap:
         if (columns == len(self._sources)).any() or (self._sources[columns] != ids).any():
             raise BmcError("Bootstrap must be made from the source ids of every image it resamples")
         draws = self._draws.take(columns, axis=1)
-        step = max(16, WEIGHTS_AT_ONCE // max(len(ids), 1))
+        step = max(32, WEIGHTS_AT_ONCE // max(len(ids), 1))
         blocks = [draws[start : start + step] for start in range(0, len(draws), step)]
 
         def resampled(metric: Callable[..., Any], *arguments: Any, **options: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from bmc.metrics.arrays import Value, counts, flags, numbers, probabilities, rat
 
 def mean(values: ArrayLike, *, weights: np.ndarray | None = None) -> Value:
     values = numbers(values, "values")
-    weights = counts(weights, len(values))
+    weights = counts(weights, len(values)).astype(np.float64)
     return ratio(weights @ values, weights.sum(-1))
 
 
@@ -22,7 +22,7 @@ def accuracy_above(
 ) -> Value:
     """Accuracy of the images whose confidence is at least `threshold`."""
     kept = (probabilities(confidence, "confidence") >= threshold).astype(np.float64)
-    weights = counts(weights, len(kept))
+    weights = counts(weights, len(kept)).astype(np.float64)
     return ratio(weights @ (kept * flags(correct, "correct", len(kept))), weights @ kept)
 
 
@@ -44,8 +44,8 @@ def ece(
     """
     confidence = probabilities(confidence, "confidence")
     gap = flags(correct, "correct", len(confidence)) - confidence
-    weights = counts(weights, len(gap))
-    gap_by_bin = weights @ _spread(gap, bin_index(confidence, bins), bins)
+    weights = counts(weights, len(gap)).astype(np.float64)
+    gap_by_bin = _sums_by_bin(gap, bin_index(confidence, bins), bins, weights)
     return ratio(np.abs(gap_by_bin).sum(-1), weights.sum(-1))
 
 
@@ -67,14 +67,18 @@ def reliability(
 def mode(values: ArrayLike, bins: int, top: float, *, weights: np.ndarray | None = None) -> Value:
     """Centre of the fullest bin over [0, top], the lowest of them on a tie."""
     values = numbers(values, "values")
-    ones = _spread(np.ones(len(values)), bin_index(values, bins, top), bins)
-    histogram = counts(weights, len(values)) @ ones
+    index, ones = bin_index(values, bins, top), np.ones(len(values))
+    histogram = _sums_by_bin(ones, index, bins, counts(weights, len(values)))
     centre = (histogram.argmax(-1) + 0.5) * top / bins
     return np.where(histogram.any(-1), centre, np.nan)[()]
 
 
-def _spread(values: np.ndarray, index: np.ndarray, bins: int) -> np.ndarray:
-    """[N, bins] with each value in its bin's column, so that one product sums every resample."""
+def _sums_by_bin(
+    values: np.ndarray, index: np.ndarray, bins: int, weights: np.ndarray
+) -> np.ndarray:
+    if weights.ndim == 1:
+        return np.bincount(index, weights * values, bins)
+    # With each value in its bin's column, one product sums every resample.
     table = np.zeros((len(values), bins))
     table[np.arange(len(values)), index] = values
-    return table
+    return weights @ table

@@ -11,9 +11,10 @@ def auroc(score: ArrayLike, positive: ArrayLike, *, weights: np.ndarray | None =
 
     For error detection, pass confidence and correctness.
     """
-    positives, negatives = _accepted(score, positive, weights)
-    trapezoids = np.vecdot(np.diff(negatives), positives[..., 1:] + positives[..., :-1]) / 2
-    return ratio(trapezoids, positives[..., -1] * negatives[..., -1])
+    score, positive = _checked(score, positive)
+    positives, negatives = _Ranked(score, positive, weights), _Ranked(score, ~positive, weights)
+    above = positives.at_least(negatives.scores) + positives.above(negatives.scores)
+    return ratio(_dot(negatives.weights, above), 2.0 * positives.total * negatives.total)
 
 
 def fpr95(score: ArrayLike, positive: ArrayLike, *, weights: np.ndarray | None = None) -> Value:
@@ -21,41 +22,60 @@ def fpr95(score: ArrayLike, positive: ArrayLike, *, weights: np.ndarray | None =
 
     For OOD detection the in-distribution images are the positives.
     """
-    positives, negatives = _accepted(score, positive, weights)
-    threshold = (20 * positives >= 19 * positives[..., -1:]).argmax(-1, keepdims=True)
-    accepted = np.take_along_axis(negatives, threshold, -1)[..., 0]
-    return ratio(accepted, negatives[..., -1] * (positives[..., -1] > 0))
+    score, positive = _checked(score, positive)
+    positives, negatives = _Ranked(score, positive, weights), _Ranked(score, ~positive, weights)
+    # A negative is accepted unless 95% of the positives score above it.
+    accepted = 20 * positives.above(negatives.scores) < 19 * positives.total[..., None]
+    return ratio(_dot(negatives.weights, accepted), negatives.total * (positives.total > 0))
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The share of images kept, and their error rate, at each distinct confidence from the top."""
-    right, wrong = _accepted(confidence, correct, None)
-    kept = (right + wrong)[1:]
-    return kept / (right[-1] + wrong[-1]), wrong[1:] / kept
+    images, errors = _images_and_errors(confidence, correct, None)
+    thresholds = np.unique(images.scores)[::-1]
+    kept = images.at_least(thresholds)
+    return kept / images.total, errors.at_least(thresholds) / kept
 
 
 def aurc(confidence: ArrayLike, correct: ArrayLike, *, weights: np.ndarray | None = None) -> Value:
     """Area under the risk-coverage curve: the mean, over images, of the risk at their threshold."""
-    right, wrong = _accepted(confidence, correct, weights)
-    kept = right + wrong
-    risk = wrong[..., 1:] / np.maximum(kept[..., 1:], np.finfo(np.float64).tiny)
-    return ratio(np.vecdot(np.diff(kept), risk), kept[..., -1])
+    images, errors = _images_and_errors(confidence, correct, weights)
+    kept = images.at_least(images.scores)
+    kept[kept == 0] = 1  # above a resample's first image, where the weights are 0 too
+    return ratio(_dot(images.weights, errors.at_least(images.scores) / kept), images.total)
 
 
-def _accepted(
-    score: ArrayLike, positive: ArrayLike, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """[..., 1 + distinct scores] positives and negatives accepted as the threshold falls."""
+class _Ranked:
+    """Some of the images from the highest score down, with running counts in every resample."""
+
+    def __init__(self, score: np.ndarray, members: np.ndarray, weights: np.ndarray | None) -> None:
+        chosen = np.flatnonzero(members)
+        order = chosen[np.argsort(-score[chosen])]
+        self.scores = score[order]
+        self.weights = counts(weights, len(score)).take(order, axis=-1)
+        # Integers accumulate several times faster than floats, and exactly.
+        self._running = np.zeros((*self.weights.shape[:-1], len(order) + 1), dtype=np.int32)
+        np.cumsum(self.weights, axis=-1, dtype=np.int32, out=self._running[..., 1:])
+        self.total = self._running[..., -1]
+
+    def at_least(self, thresholds: np.ndarray) -> np.ndarray:
+        return self._running.take(np.searchsorted(-self.scores, -thresholds, "right"), axis=-1)
+
+    def above(self, thresholds: np.ndarray) -> np.ndarray:
+        return self._running.take(np.searchsorted(-self.scores, -thresholds, "left"), axis=-1)
+
+
+def _checked(score: ArrayLike, positive: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     score = numbers(score, "the score")
-    positive = flags(positive, "the outcome", len(score))
-    order = np.argsort(-score)
-    ranked = score[order]
-    ordered = counts(weights, len(score)).take(order, axis=-1)
+    return score, flags(positive, "the outcome", len(score)).astype(bool)
 
-    totals = np.zeros((2, *ordered.shape[:-1], len(score) + 1))
-    np.cumsum(ordered, axis=-1, out=totals[0, ..., 1:])
-    np.cumsum(ordered * positive[order], axis=-1, out=totals[1, ..., 1:])
-    between_ties = np.ones(len(score) + 1, dtype=bool)
-    between_ties[1:-1] = ranked[1:] != ranked[:-1]
-    images, positives = totals.compress(between_ties, axis=-1)
-    return positives, images - positives
+
+def _images_and_errors(
+    confidence: ArrayLike, correct: ArrayLike, weights: np.ndarray | None
+) -> tuple[_Ranked, _Ranked]:
+    score, correct = _checked(confidence, correct)
+    return _Ranked(score, np.ones_like(correct), weights), _Ranked(score, ~correct, weights)
+
+
+def _dot(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.einsum("...n,...n->...", weights, values, dtype=np.float64)
