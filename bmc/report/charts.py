@@ -9,11 +9,11 @@ import numpy as np
 from bmc import metrics
 from bmc.report import naming, paper
 from bmc.report.comparisons import Comparison
-from bmc.report.estimates import ENTROPY_BINS, Estimates
+from bmc.report.estimates import ENTROPY_BINS, Estimates, entropy_range
 from bmc.report.studies import Entry, Images
 
-FEWEST_IMAGES = 5
-"""An accuracy over fewer images than this is noise, and is not drawn."""
+# An accuracy over fewer images than these is noise, and is not drawn.
+FEWEST_KEPT, FEWEST_IN_BIN = 10, 5
 THRESHOLDS = np.arange(100) / 100
 COVERAGES = np.arange(1, 201) / 200
 
@@ -22,7 +22,7 @@ Curve = tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class Panel:
-    kind: Literal["curves", "reliability", "histogram", "boxes"]
+    kind: Literal["curves", "reliability", "histograms", "boxes"]
     x_label: str
     y_label: str
     data: dict[Entry, Curve]
@@ -38,6 +38,8 @@ class Chart:
     panels: list[Panel]
     caption: str
     """For the page. Whatever a picture needs when it stands alone is in its titles."""
+    split: str = ""
+    """Empty if it spans several."""
 
     @property
     def entries(self) -> set[Entry]:
@@ -86,16 +88,16 @@ def _each(comparison: Comparison, curve: Callable[[Images], Curve]) -> dict[Entr
     return {entry: curve(images) for entry, images in comparison.pooled.items()}
 
 
-def _about(comparison: Comparison) -> str:
-    return f"{naming.scope_title(comparison.scope)}; {comparison.sample}"
+def _panel_title(comparison: Comparison) -> str:
+    return f"{naming.scope_title(comparison.scope)}\n{comparison.sample}"
 
 
 def _subtitle(estimates: Estimates, comparison: Comparison) -> str:
-    return f"{estimates.study.title}; {_about(comparison)}"
+    return f"{estimates.study.title}; {naming.scope_title(comparison.scope)}; {comparison.sample}"
 
 
-def _enough(counts: np.ndarray) -> np.ndarray:
-    return counts >= min(FEWEST_IMAGES, counts.max())
+def _enough(counts: np.ndarray, fewest: int = FEWEST_KEPT) -> np.ndarray:
+    return counts >= min(fewest, counts.max())
 
 
 def _accuracy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
@@ -115,9 +117,11 @@ def _accuracy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
         Panel("curves", x_label, "Accuracy at confidence ≥ τ (%)", _each(comparison, accuracy)),
         Panel("curves", x_label, "Images at confidence ≥ τ (%)", _each(comparison, share)),
     ]
-    caption = f"An accuracy curve ends where fewer than {FEWEST_IMAGES} images remain."
+    caption = f"An accuracy curve ends where fewer than {FEWEST_KEPT} images remain."
     title = "Accuracy against confidence"
-    return Chart(name, title, _subtitle(estimates, comparison), panels, caption)
+    return Chart(
+        name, title, _subtitle(estimates, comparison), panels, caption, comparison.scope.split
+    )
 
 
 def _ece_boxes(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
@@ -140,20 +144,21 @@ def _ece_boxes(estimates: Estimates, comparison: Comparison, name: str) -> Chart
     )
     panel = Panel("boxes", "Corruption level", f"ECE ({estimates.bins} bins)", data)
     caption = "Boxes span the quartiles over corruption types; whiskers reach the extremes."
-    return Chart(name, "ECE under shift", subtitle, [panel], caption)
+    return Chart(name, "ECE under shift", subtitle, [panel], caption, "shift")
 
 
 def _entropy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
-    top = estimates.highest_entropy
+    top = entropy_range(comparison)
 
     def histogram(images: Images) -> Curve:
         bins = metrics.bin_index(images.entropy, ENTROPY_BINS, top)
         shares = 100 * np.bincount(bins, minlength=ENTROPY_BINS) / len(images)
         return np.linspace(0, top, ENTROPY_BINS + 1), shares
 
-    panel = Panel("histogram", "Entropy (nats)", "Images (%)", _each(comparison, histogram))
-    caption = f"{ENTROPY_BINS} bins from 0 to the entropy of a uniform guess. Higher is better."
-    return Chart(name, "Entropy on OOD images", _subtitle(estimates, comparison), [panel], caption)
+    panel = Panel("histograms", "Entropy (nats)", "Images (%)", _each(comparison, histogram))
+    caption = f"{ENTROPY_BINS} bins, the same for every row. Higher entropy is better."
+    subtitle = _subtitle(estimates, comparison)
+    return Chart(name, "Entropy on OOD images", subtitle, [panel], caption, "ood")
 
 
 def _reliability(estimates: Estimates, comparisons: list[Comparison]) -> Chart:
@@ -161,16 +166,17 @@ def _reliability(estimates: Estimates, comparisons: list[Comparison]) -> Chart:
         confidence, accuracy, counts = metrics.reliability(
             images.confidence, images.correct, estimates.bins
         )
-        return confidence[_enough(counts)], accuracy[_enough(counts)]
+        drawn = _enough(counts, FEWEST_IN_BIN)
+        return confidence[drawn], accuracy[drawn]
 
     panels = [
-        Panel("reliability", "Mean confidence", "Accuracy", _each(c, curve), _about(c))
+        Panel("reliability", "Mean confidence", "Accuracy", _each(c, curve), _panel_title(c))
         for c in comparisons
     ]
     subtitle = f"{estimates.study.title}; {estimates.bins} bins"
     caption = (
         "Below the diagonal a method is overconfident. "
-        f"Bins with fewer than {FEWEST_IMAGES} images are not drawn."
+        f"Bins with fewer than {FEWEST_IN_BIN} images are not drawn."
     )
     return Chart("figure_reliability", "Reliability", subtitle, panels, caption)
 
@@ -183,7 +189,13 @@ def _risk_coverage(estimates: Estimates, comparisons: list[Comparison]) -> Chart
         return coverage[points], 100 * risk[points]
 
     panels = [
-        Panel("curves", "Coverage", "Risk (% errors among those kept)", _each(c, curve), _about(c))
+        Panel(
+            "curves",
+            "Coverage",
+            "Risk (% errors among those kept)",
+            _each(c, curve),
+            _panel_title(c),
+        )
         for c in comparisons
     ]
     caption = "Coverage is the share of images kept, most confident first. Lower is better."

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from bmc.report import drawing, notes, paper, records, typesetting
+from bmc.report import drawing, notes, paper, plots, records, typesetting
 from bmc.report.charts import study_charts
 from bmc.report.estimates import Estimates
 from bmc.report.studies import read_studies
@@ -63,16 +63,14 @@ def _section(estimates: Estimates, gaps: list[str], files: dict[str, bytes]) -> 
     for table in (*study_tables(estimates), *difference_tables(estimates)):
         if table.columns:
             paths = add(table.name, {kind: make(table) for kind, make in _TABLE_FORMATS.items()})
-            shown = {"title": table.title, "notes": table.notes, "grid": typesetting.grid(table)}
-            tables.append(shown | {"paths": paths})
+            tables.append(vars(table) | {"grid": typesetting.grid(table), "paths": paths})
 
-    figures, looks = [], drawing.looks(study.entries)
+    figures, looks = [], plots.looks(study.entries)
     for chart in study_charts(estimates):
         if chart.entries:
             pictures = drawing.pictures(chart, looks)
-            shown = {"title": chart.title, "subtitle": chart.subtitle, "caption": chart.caption}
             png = base64.b64encode(pictures["png"]).decode()
-            figures.append(shown | {"png": png, "paths": add(chart.name, pictures)})
+            figures.append(vars(chart) | {"png": png, "paths": add(chart.name, pictures)})
 
     return {
         "dataset": study.dataset,

@@ -14,7 +14,6 @@ from bmc.store import SetName
 
 HIGH_CONFIDENCE = 0.9
 ENTROPY_BINS = 40
-"""Over [0, ln classes], so that every method and every run has the same edges."""
 
 
 @dataclass(frozen=True)
@@ -97,20 +96,16 @@ class Estimates:
             groups[entry.label_across_seeds].append(entry)
         return {label: group for label, group in groups.items() if len(group) > 1}
 
-    @property
-    def highest_entropy(self) -> float:
-        return float(np.log(max(self.study.classes, 2)))
-
     def _measure(self, comparison: Comparison) -> dict[Entry, Resampled]:
         is_ood = comparison.scope.split == "ood"
         inliers = self.comparisons[CLEAN].pooled if is_ood and CLEAN in self.comparisons else {}
         everything = [*comparison.pooled.values(), *inliers.values()]
         sources = np.unique(np.concatenate([images.sources for images in everything]))
         bootstrap = Bootstrap(sources, self.resamples)
+        if not is_ood:
+            return {e: self._on_labelled(bootstrap, comparison, e) for e in comparison.by_set}
         return {
-            entry: self._on_outliers(bootstrap, images, inliers.get(entry))
-            if is_ood
-            else self._on_labelled(bootstrap, comparison, entry)
+            entry: _on_outliers(bootstrap, images, inliers.get(entry), entropy_range(comparison))
             for entry, images in comparison.pooled.items()
         }
 
@@ -138,18 +133,25 @@ class Estimates:
             found["aurc"] = resample(metrics.aurc, confidence, correct)
         return found
 
-    def _on_outliers(self, bootstrap: Bootstrap, ood: Images, clean: Images | None) -> Resampled:
-        resample = bootstrap.of(ood.sources)
-        found = {
-            "peak_entropy": resample(metrics.mode, ood.entropy, ENTROPY_BINS, self.highest_entropy),
-            "mean_entropy": resample(metrics.mean, ood.entropy),
-            "confident_share": resample(metrics.mean, ood.confidence >= HIGH_CONFIDENCE),
-        }
-        if clean is not None:
-            both = Images.joined([clean, ood])
-            resample = bootstrap.of(both.sources)
-            is_clean = np.arange(len(both)) < len(clean)
-            found["ood_auroc"] = resample(metrics.auroc, both.confidence, is_clean)
-            found["ood_fpr95"] = resample(metrics.fpr95, both.confidence, is_clean)
-            found["ood_auroc_entropy"] = resample(metrics.auroc, -both.entropy, is_clean)
-        return found
+
+def entropy_range(comparison: Comparison) -> float:
+    """The last edge of the histogram that all its series share: the next tenth above the data."""
+    highest = max(images.entropy.max() for images in comparison.pooled.values())
+    return float(np.floor(highest * 10) + 1) / 10
+
+
+def _on_outliers(bootstrap: Bootstrap, ood: Images, clean: Images | None, top: float) -> Resampled:
+    resample = bootstrap.of(ood.sources)
+    found = {
+        "peak_entropy": resample(metrics.mode, ood.entropy, ENTROPY_BINS, top),
+        "mean_entropy": resample(metrics.mean, ood.entropy),
+        "confident_share": resample(metrics.mean, ood.confidence >= HIGH_CONFIDENCE),
+    }
+    if clean is not None:
+        both = Images.joined([clean, ood])
+        resample = bootstrap.of(both.sources)
+        is_clean = np.arange(len(both)) < len(clean)
+        found["ood_auroc"] = resample(metrics.auroc, both.confidence, is_clean)
+        found["ood_fpr95"] = resample(metrics.fpr95, both.confidence, is_clean)
+        found["ood_auroc_entropy"] = resample(metrics.auroc, -both.entropy, is_clean)
+    return found

@@ -33,7 +33,7 @@ def reading_order(series: Series) -> tuple[Any, ...]:
         (name, value if isinstance(value, int | float) else 0, str(value))
         for name, value in _in_order(series.settings)
     ]
-    model = (series.weights_name, series.weights_hash, digest(series.description))
+    model = (series.weights_name, series.weights_hash, str(series.description))
     return (
         rank,
         series.method,

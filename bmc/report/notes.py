@@ -21,7 +21,10 @@ def settings_note(entries: list[Entry]) -> str:
     }
     if len(precisions := {series.precision for series in peers}) == 1:
         sentences[f"Precision {precisions.pop()}."] = None
-    return " ".join(sentences)
+    if len({series.weights_hash for series in peers}) == 1:
+        weights = f"{peers[0].weights_name} {peers[0].weights_hash[:8]}"
+        sentences[f"Weights {weights.strip()}."] = None
+    return naming.printable(" ".join(sentences))
 
 
 def gaps(study: Study, comparisons: Comparisons) -> list[str]:

@@ -12,7 +12,7 @@ from bmc.store import SetName
 class Experiment:
     numeral: str
     model: str
-    """The model config that stands for the paper's network."""
+    """The name of our model that stands for the paper's network."""
     settings: dict[str, float]
     images: dict[str, int]
     origins: dict[str, str]
@@ -49,7 +49,7 @@ _CIFAR10 = Experiment(
 )
 _IMAGENET = Experiment(
     numeral="II",
-    model="resnet50",
+    model="resnet50.tv_in1k",
     settings=_SETTINGS,
     images={"clean": 10_000, "shift": 32_000, "ood": 1000},
     origins={"shift": "released", "ood": "noise"},

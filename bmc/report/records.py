@@ -57,7 +57,8 @@ def summary_records(estimates: Estimates) -> Iterator[Record]:
 def difference_records(estimates: Estimates) -> Iterator[Record]:
     for scope, by_entry in estimates.resampled.items():
         for entry, baseline in estimates.pairs():
-            about = _identity(entry, scope) | {"series": entry.label, "baseline": baseline.label}
+            about = _identity(entry, scope) | {"series": entry.label, "seed": entry.series.seed}
+            about["baseline"] = baseline.label
             for metric in by_entry.get(entry, {}):
                 if interval := estimates.difference(scope, entry, baseline, metric):
                     sample = _sample(estimates, scope, entry)

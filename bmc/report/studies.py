@@ -45,7 +45,6 @@ class SetResult:
     images: Images
     intended: int
     unreadable: list[str]
-    classes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +75,6 @@ class Study:
     @property
     def set_names(self) -> list[SetName]:
         return sorted({name for entry in self.entries for name in entry.sets})
-
-    @property
-    def classes(self) -> int:
-        return max(result.classes for entry in self.entries for result in entry.sets.values())
 
 
 def read_studies(store: Store) -> Iterator[Study]:
@@ -115,4 +110,4 @@ def _reduced(results: Results, name: SetName, codes: dict[str, int]) -> SetResul
         brier=brier,
         nll=nll,
     )
-    return SetResult(images, results.intended, results.unreadable, prediction.log_probs.shape[1])
+    return SetResult(images, results.intended, results.unreadable)

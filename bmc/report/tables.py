@@ -48,6 +48,7 @@ class Row:
 class Table:
     name: str
     title: str
+    split: str
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     order: list[Column] = field(default_factory=list)
@@ -80,14 +81,16 @@ def study_tables(estimates: Estimates) -> Iterator[Table]:
     for shift in comparisons.whole("shift"):
         origin, levels = shift.scope.origin, comparisons.levels(shift.scope.origin)
         rest = ("error_auroc", "aurc", *_CONFIDENT)
-        yield table(f"table_shift_{origin}", "Shift", shift, "accuracy", "median_ece", *rest)
+        yield table(f"table_shift_{origin}", "Metrics", shift, "accuracy", "median_ece", *rest)
         columns = [
             (c, "median_ece", Column(f"level_{c.scope.severity}", f"Level {c.scope.severity}"))
             for c in levels
         ]
         name = f"table_median_ece_{origin}"
         by_level = _table(estimates, experiment, name, "Median ECE by level", shift, columns)
-        by_level.notes.insert(0, "; ".join(f"{c[2].heading}: {c[0].sample}" for c in columns) + ".")
+        samples = [f"Level {level.scope.severity}: {level.sample}." for level in levels]
+        is_even = len({level.sample for level in levels}) == 1
+        by_level.notes[:0] = [f"Each level: {levels[0].sample}."] if is_even else samples
         yield by_level
 
     for ood in comparisons.whole("ood"):
@@ -111,7 +114,7 @@ def difference_tables(estimates: Estimates) -> Iterator[Table]:
         for comparison in estimates.comparisons.whole(split):
             scope = comparison.scope
             title = _title(estimates, "Paired differences from vanilla", comparison)
-            table = Table(f"table_differences_{scope}".replace("-", "_"), title, signed=True)
+            table = Table(f"table_differences_{scope}".replace("-", "_"), title, split, signed=True)
             table.order = [_column(metric) for metric in metrics]
             for entry, baseline in pairs:
                 cells = {
@@ -134,17 +137,19 @@ def _table(
     whole: Comparison,
     columns: Sequence[tuple[Comparison, str, Column]],
 ) -> Table:
-    table = Table(name, _title(estimates, subject, whole))
+    table = Table(name, _title(estimates, subject, whole), whole.scope.split)
     entries = [
         entry
         for entry in whole.by_set
         if not (experiment and entry.series.method in experiment.left_out)
     ]
-    rows = {entry: Row(entry.label, f"{len(whole.pooled[entry]):,}", {}) for entry in entries}
+    used = {comparison.scope: comparison.pooled for comparison, _, _ in columns}.values()
+    images = {entry: sum(len(pooled.get(entry, ())) for pooled in used) for entry in entries}
+    rows = {entry: Row(entry.label, f"{images[entry]:,}", {}) for entry in entries}
     means = {
         label: Row(
             f"{label}, mean of {len(group)} seeds",
-            naming.count_text(len(whole.pooled[entry]) for entry in group),
+            naming.count_text(images[entry] for entry in group),
             {},
         )
         for label, group in estimates.repeated(whole.scope).items()

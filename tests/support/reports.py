@@ -1,9 +1,8 @@
-"""Stores with plausible made-up predictions, and readers of the reports built from them."""
+"""Stores with plausible made-up predictions, for testing the report."""
 
 import zlib
 
 import numpy as np
-import pandas as pd
 from scipy.special import log_softmax
 
 from bmc.prediction import Prediction
@@ -67,7 +66,3 @@ def fill(out, methods=ALL_METHODS, sets=(CLEAN,), count=60, done=None, first=0, 
 def estimates_of(out, bins=15, resamples=50):
     (study,) = read_studies(Store(out))
     return Estimates(study, bins, resamples)
-
-
-def read_csv(path):
-    return pd.read_csv(path).fillna({"corruption": "", "origin": ""})
