@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,7 +45,8 @@ def read_checkpoint(path: Path) -> Any:
         foreign = []
         if zipfile.is_zipfile(path):
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
+        stand_ins: list = [(OrderedDict if n.endswith("Dict") else _Inert, n) for n in foreign]
+        with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damaged files raise a dozen kinds.
         raise BmcError(
@@ -100,10 +102,12 @@ def renamed_for(network: nn.Module, state: State, source: Path) -> State:
 
 def load_state(network: nn.Module, state: State, source: Path) -> None:
     state = renamed_for(network, state, source)
-    for name, own in network.state_dict().items():
+    complete = network.state_dict()  # Carries the version marks that some networks ask for.
+    for name, own in complete.items():
         if name in state and state[name].shape != own.shape:
             raise _wrong(source, f"{name} is {list(state[name].shape)}, not {list(own.shape)}")
-    network.load_state_dict(state)
+    complete.update(state)
+    network.load_state_dict(complete)
 
 
 def _wrong(source: Path, reason: str) -> WrongWeightsError:

@@ -1,8 +1,8 @@
 """A network together with everything needed to feed it and to read its outputs."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
+from bmc.engine.running import checked_outputs, evaluating
 from bmc.errors import BmcError
 from bmc.models.fingerprints import CallRecorder, tensors_digest
 from bmc.models.preprocessing import Preprocessing, noise_image
@@ -118,7 +119,7 @@ class Classifier:
 
     def _forward(self, inputs: Tensor, watcher: AbstractContextManager) -> Tensor:
         try:
-            with _evaluating(self.network), watcher:
+            with evaluating(self.network), watcher:
                 outputs = self.network(inputs)
         except Exception as error:  # The network's own code, which may raise anything.
             reason = str(error).partition("\n")[0]
@@ -126,22 +127,5 @@ class Classifier:
                 f"{self.name} fails on a batch of shape {list(inputs.shape)} ({reason}). Check "
                 "input_size, and that mean and std have one value for each of its channels."
             ) from error
-        if not isinstance(outputs, Tensor) or outputs.ndim > 2 or outputs.shape[:1] != (2,):
-            found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-            raise BmcError(
-                f"{self.name} must return one tensor of shape [images, classes], but for two "
-                f"images it returned {found}. Wrap it in a module that returns the class scores."
-            )
+        checked_outputs(outputs, len(inputs))
         return outputs
-
-
-@contextmanager
-def _evaluating(network: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in network.modules()}
-    try:
-        network.eval()
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode

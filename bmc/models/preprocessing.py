@@ -12,12 +12,13 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from bmc.data.decoding import as_displayed
 from bmc.draws import generator
 from bmc.errors import BmcError
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-_LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)
 _CHOICES = {
     "resize_mode": ("shorter", "squash", "pad"),
     "interpolation": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
@@ -81,7 +82,7 @@ class Preprocessing:
 
     def pixels(self, images: Iterable[Image.Image]) -> Tensor:
         """PIL images of any size and mode -> the [N,C,H,W] batch that every method takes."""
-        fitted = [self.fit(ImageOps.exif_transpose(image).convert("RGB")) for image in images]
+        fitted = [self.fit(as_displayed(image)) for image in images]
         if not fitted:
             raise BmcError("There are no images to make a batch of.")
         return torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2)
@@ -90,7 +91,7 @@ class Preprocessing:
         """[N,C,h,w] uint8, or float in 0..1 -> float32 in the network's input space."""
         values = pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
         if self.colours == "grey" and self.channels == 3:
-            values = (values * _column(_LUMA, values.device)).sum(-3, keepdim=True)
+            values = (values * _column(LUMA, values.device)).sum(-3, keepdim=True)
         values = (values - _column(self.mean, values.device)) / _column(self.std, values.device)
         return values.flip(-3) if self.colours == "bgr" else values
 

@@ -1,5 +1,7 @@
 """Two CIFAR-10 ResNet-20s: the one with published weights, and the paper's V1."""
 
+from itertools import pairwise
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -85,8 +87,8 @@ class ResNet20V1(nn.Module):
     def __init__(self, dropout: float = 0.0) -> None:
         super().__init__()
         self.stem = _KerasConv(3, 16, 3, 1, dropout=0.0)
-        widths = [16, *(width for width in _WIDTHS for _ in range(3))]
-        self.blocks = nn.Sequential(*(_BlockV1(*widths[i : i + 2], dropout) for i in range(9)))
+        widths = pairwise([16, *(width for width in _WIDTHS for _ in range(3))])
+        self.blocks = nn.Sequential(*(_BlockV1(inputs, width, dropout) for inputs, width in widths))
         self.dropout = _dropout(dropout)
         self.linear = nn.Linear(64, 10)
         for layer in self.modules():

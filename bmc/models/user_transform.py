@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from bmc.errors import BmcError
-from bmc.models.preprocessing import Preprocessing, noise_image
+from bmc.models.preprocessing import LUMA, Preprocessing, noise_image
 
 _PROBE_SIZE = (512, 512)
 _COLOURS = ((64, 64, 64), (150, 150, 150), (200, 90, 30), (20, 120, 240))
@@ -54,10 +54,10 @@ def _recovered(transform: Callable, size: tuple[int, int] | None) -> Preprocessi
     black, white, *others = map(centre, flats)
     # A stripe beside the centre exposes steps that adapt to the image, such as autocontrast.
     striped = flats[2].copy()
-    striped.paste(_COLOURS[1], (0, 0, width * 3 // 8, height))
+    striped.paste(_COLOURS[1], (0, 0, width // 4, height))
     responses = torch.stack([*others, centre(striped)])
     colours = torch.tensor([*_COLOURS, _COLOURS[0]]) / 255
-    luma = (colours * torch.tensor([0.299, 0.587, 0.114])).sum(1, keepdim=True)
+    luma = (colours * torch.tensor(LUMA)).sum(1, keepdim=True)
 
     pixels = (responses - black) / (white - black)
     for name, expected in (("grey", luma), ("rgb", colours), ("bgr", colours.flip(1))):

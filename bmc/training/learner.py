@@ -5,12 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bmc.engine.running import DTYPES, autocast
 from bmc.errors import BmcError
 from bmc.models.preprocessing import Preprocessing
 from bmc.training.recipe import Recipe
 from bmc.training.team import Team
-
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def resolve_precision(precision: str, device: torch.device) -> str:
@@ -18,8 +17,8 @@ def resolve_precision(precision: str, device: torch.device) -> str:
         if device.type != "cuda":
             return "fp32"
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    if precision not in _DTYPES:
-        raise BmcError(f"precision is auto, {', '.join(_DTYPES)}, not {precision!r}.")
+    if precision not in DTYPES:
+        raise BmcError(f"precision is auto, {', '.join(DTYPES)}, not {precision!r}.")
     return precision
 
 
@@ -35,7 +34,7 @@ class Learner:
     ) -> None:
         self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._preprocessing, self._recipe, self._team = preprocessing, recipe, team
-        self._dtype = _DTYPES[precision]
+        self._dtype = DTYPES[precision]
         self._optimiser = recipe.optimiser_for(network)
         self._scaler = torch.amp.GradScaler(team.device.type, enabled=precision == "fp16")
         self._trained = network
@@ -48,7 +47,7 @@ class Learner:
         """One step on this process's share of a batch. Returns its mean loss."""
         for group in self._optimiser.param_groups:
             group["lr"] = rate
-        with self._autocast():
+        with autocast(self._team.device, self._dtype):
             logits = self._trained(self._preprocessing.normalise(pixels))
         loss = nn.functional.cross_entropy(logits.float(), labels)
         # Gradients are averaged over processes, whose shares of a batch may differ by one image.
@@ -78,18 +77,12 @@ class Learner:
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
 
-    def _autocast(self) -> torch.autocast:
-        mixed = self._dtype != torch.float32
-        dtype = self._dtype if mixed else None
-        # CUDA graphs forbid autocast's cache.
-        return torch.autocast(self._team.device.type, dtype, enabled=mixed, cache_enabled=False)
-
     def _capture(self) -> None:
         """Replay the passes of training as CUDA graphs: a small network waits on launches."""
         shape = (self._recipe.batch_size, *self._preprocessing.size, 3)
         pixels = torch.randint(256, shape, dtype=torch.uint8, device=self._team.device)
         inputs = self._preprocessing.normalise(pixels.permute(0, 3, 1, 2))
         fresh = {name: value.clone() for name, value in self.network.state_dict().items()}
-        with self._autocast():
+        with autocast(self._team.device, self._dtype):
             torch.cuda.make_graphed_callables(self.network.train(), (inputs,))
         self.network.load_state_dict(fresh)  # Warming up moved BatchNorm's statistics.

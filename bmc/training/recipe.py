@@ -55,7 +55,10 @@ class Recipe:
         spared: list[nn.Parameter] = []
         for parameter in network.parameters():
             (decayed if self.decayed == "all" or parameter.ndim == 4 else spared).append(parameter)
-        groups = [{"params": decayed, "weight_decay": self.weight_decay}, {"params": spared}]
+        groups: list[dict] = [
+            {"params": decayed, "weight_decay": self.weight_decay},
+            {"params": spared},
+        ]
         if self.optimizer == "sgd":
             return torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=True)
         # Keras's epsilon.
