@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,14 @@ def evaluate(
     """
     from bmc.report import build_report
 
+    if not isinstance(classifier, Classifier):
+        raise BmcError("evaluate takes a Classifier; make one with bmc.load_classifier.")
+    # A classifier remembers its hash, and prepared methods their weights; a copy hashes anew.
+    if replace(classifier).weights_hash != classifier.weights_hash:
+        raise BmcError(
+            "The network's weights have changed since this classifier was first used. Make a new "
+            "one with bmc.load_classifier, and new methods from that."
+        )
     if methods is None:
         masking, dropout = BlockMasking(classifier), MCDropout(classifier)
         methods = [Vanilla(classifier), dropout, masking, Ensemble(masking, dropout)]

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 
-from bmc.cli.launch import result_or_error
+from bmc.cli.launch import raise_errors, result_or_error
 from bmc.cli.run_job import build, run_job
 from bmc.cli.run_settings import RunSettings, as_list
 from bmc.errors import BmcError
@@ -20,23 +20,22 @@ from bmc.methods.base import resolve_device
 from bmc.runner.loading import default_workers
 
 
-def run_on_devices(settings: RunSettings) -> None:
-    hydra = HydraConfig.get()
-    is_joblib_job = hydra.mode == RunMode.MULTIRUN and "joblib" in hydra.launcher["_target_"]
+def run_on_devices(settings: RunSettings) -> float:
+    """Returns the seconds spent in the methods; of shards side by side, the longest."""
     if settings.devices is not None:
         shards = shards_by_device(settings)
         if len(shards) == 1:
-            run_job(shards[0])
-        else:
-            # Downloads and mistakes happen here, once, instead of in every shard.
-            classifier, _, benchmark = build(shards[0])
-            benchmark.sets(settings.splits, model=classifier, limit=1)
-            _run_side_by_side(shards)
-    elif is_joblib_job and settings.device == "auto" and (gpus := all_gpus()):
+            return run_job(shards[0])
+        # Downloads and mistakes happen here, once, instead of in every shard.
+        classifier, _, benchmark = build(shards[0])
+        benchmark.sets(settings.splits, model=classifier, limit=1)
+        return _run_side_by_side(shards)
+    hydra = HydraConfig.get()
+    is_joblib_job = hydra.mode == RunMode.MULTIRUN and "joblib" in hydra.launcher["_target_"]
+    if is_joblib_job and settings.device == "auto" and (gpus := all_gpus()):
         with free_gpu(gpus, Path(hydra.runtime.output_dir).parent) as gpu:
-            run_job(_placed(settings, gpu, len(gpus)))
-    else:
-        run_job(settings)
+            return run_job(_placed(settings, gpu, len(gpus)))
+    return run_job(settings)
 
 
 def all_gpus() -> list[str]:
@@ -69,21 +68,23 @@ def _placed(settings: RunSettings, device: str, processes: int) -> RunSettings:
     return replace(settings, device=device)
 
 
-def _run_side_by_side(shards: list[RunSettings]) -> None:
-    """One process a shard. They stop with this one, however it ends."""
-    errors = torch.multiprocessing.get_context("spawn").SimpleQueue()
+def _run_side_by_side(shards: list[RunSettings]) -> float:
+    """One process a shard. On Linux they stop with this one, however it ends."""
+    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
     try:
-        torch.multiprocessing.spawn(_run_shard, (shards, errors), nprocs=len(shards))
+        torch.multiprocessing.spawn(_run_shard, (shards, results), nprocs=len(shards))
     except torch.multiprocessing.ProcessExitedException as error:
         raise BmcError(f"{error}. Run the same command again to go on.") from error
-    if not errors.empty():
-        raise errors.get()
+    outcomes = [results.get() for _ in shards if not results.empty()]
+    raise_errors(outcomes)
+    if len(outcomes) < len(shards):
+        raise KeyboardInterrupt  # a shard that is interrupted ends quietly, with no result
+    return max(outcomes)
 
 
-def _run_shard(index: int, shards: list[RunSettings], errors: SimpleQueue) -> None:
+def _run_shard(index: int, shards: list[RunSettings], results: SimpleQueue) -> None:
     torch.set_num_threads(max(1, torch.get_num_threads() // len(shards)))
-    if error := result_or_error(run_job, shards[index]):
-        errors.put(error)
+    results.put(result_or_error(run_job, shards[index]))
 
 
 @contextmanager

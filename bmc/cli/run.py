@@ -25,6 +25,8 @@ main keys (the first value is the default; --cfg job lists all):
   report      false leaves the report to bmc-report
 """
 
+import sys
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -44,9 +46,11 @@ class Outcome:
     settings: "RunSettings"
     problems: list[str] = field(default_factory=list)
     downloads: list[str] = field(default_factory=list)
+    method_seconds: float = 0.0
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    started = time.perf_counter()
     arguments = hydra_parser("bmc-run", __doc__).parse_intermixed_args(argv)
     with plain_errors():
         ended = launch("run", _job, arguments)
@@ -60,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise MissingError(f"{problems} of the above must be put right before a run.")
         if checked:
             print("Nothing stands in the way of a run.")
+        elif outcomes:
+            _print_time(outcomes, time.perf_counter() - started)
 
 
 def _job(config: "DictConfig") -> Outcome:
@@ -72,8 +78,7 @@ def _job(config: "DictConfig") -> Outcome:
 
     if settings.check:
         return Outcome(settings, *absences(settings))
-    run_on_devices(settings)
-    return Outcome(settings)
+    return Outcome(settings, method_seconds=run_on_devices(settings))
 
 
 def _report(jobs: Sequence["RunSettings"]) -> None:
@@ -81,6 +86,12 @@ def _report(jobs: Sequence["RunSettings"]) -> None:
         from bmc.report import build_report
 
         print(build_report(out, bins=bins).text)
+
+
+def _print_time(outcomes: Sequence[Outcome], total: float) -> None:
+    methods = sum(outcome.method_seconds for outcome in outcomes)
+    summed = ", summed over the jobs" if len(outcomes) > 1 else ""
+    print(f"Time: {total:.1f} s in all; {methods:.1f} s in the methods{summed}.", file=sys.stderr)
 
 
 def _print_absences(outcomes: Sequence[Outcome]) -> int:

@@ -1,13 +1,13 @@
 """One job of bmc-run: from settings to a classifier, methods and a benchmark, and their run."""
 
 import itertools
-import time
 from typing import Any
 
 from hydra.utils import instantiate
 
 from bmc.cli.run_settings import RunSettings, as_list
 from bmc.data.benchmark import Benchmark
+from bmc.downloads import is_offline
 from bmc.errors import BmcError, MissingError
 from bmc.evaluation import run_benchmark
 from bmc.methods.base import Method, resolve_device
@@ -19,8 +19,8 @@ from bmc.runner.progress import say
 _WILL_FETCH = "A run will fetch it."
 
 
-def run_job(settings: RunSettings) -> None:
-    started = time.perf_counter()
+def run_job(settings: RunSettings) -> float:
+    """Returns the seconds spent in the methods."""
     classifier, methods, benchmark = build(settings)
     summary = run_benchmark(
         classifier,
@@ -36,12 +36,11 @@ def run_job(settings: RunSettings) -> None:
         experiment=settings.preset,
     )
     shard = f", shard {settings.shard} of {settings.shards}" if settings.shards > 1 else ""
-    seconds = time.perf_counter() - started
     say(
         f"{benchmark.name}, {classifier.name}{shard}: {summary.computed:,} images run, "
-        f"{summary.reused:,} already stored. {summary.method_seconds:.1f} of {seconds:.1f} s "
-        "were spent in the methods."
+        f"{summary.reused:,} already stored."
     )
+    return summary.method_seconds
 
 
 def build(settings: RunSettings) -> tuple[Classifier, list[Method | Ensemble], Benchmark]:
@@ -59,8 +58,12 @@ def absences(settings: RunSettings) -> tuple[list[str], list[str]]:
     data = _benchmark(settings).missing(settings.splits)
     fetched = [message for message in data if message.endswith(_WILL_FETCH)]
     problems = [message for message in data if message not in fetched]
-    weights = [f"{what}\n  {_WILL_FETCH}" for what in pending_downloads(*_weights(settings))]
-    return problems + missing_weights(*_weights(settings)), fetched + weights
+    for weights in pending_downloads(*_weights(settings)):
+        if is_offline():
+            problems.append(f"BMC_OFFLINE is set, and these weights are missing: {weights}")
+        else:
+            fetched.append(f"These weights are missing: {weights}\n  {_WILL_FETCH}")
+    return problems + missing_weights(*_weights(settings)), fetched
 
 
 def _weights(settings: RunSettings) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
@@ -77,7 +77,7 @@ def power_of_two_below(number: float) -> int:
     return 1 << (max(int(number), 1).bit_length() - 1)
 
 
-def _unchanged(batch: Batch | BmcError) -> Batch | BmcError:
+def _unchanged(batch: Any) -> Any:
     return batch
 
 

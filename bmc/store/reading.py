@@ -75,7 +75,8 @@ def current_series(catalog_file: Path) -> list[Series]:
 
 
 def as_series(dataset: str, entry: dict[str, Any]) -> Series:
-    fields = entry | {"experiments": tuple(entry["experiments"]), "keys": tuple(entry["keys"])}
+    fields = dict(entry)
+    fields.update(experiments=tuple(entry["experiments"]), keys=tuple(entry["keys"]))
     asked = {SetName(*name): count for *name, count in fields.pop("sets")}
     return Series(dataset=dataset, asked=asked, **fields)
 

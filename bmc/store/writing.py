@@ -71,7 +71,8 @@ class StoreWriter:
             counts = {SetName(*name): count for *name, count in entry["sets"]}
             counts |= {name: max(count, counts.get(name, 0)) for name, count in asked.items()}
             entry["sets"] = [[*astuple(name), counts[name]] for name in sorted(counts)]
-            entry["experiments"] = sorted({*entry["experiments"], experiment} - {None})
+            if experiment:
+                entry["experiments"] = sorted({*entry["experiments"], experiment})
             entry["keys"] = list(keys)
             entry.setdefault("weights_name", Path(subject.weights_source).name)
             # Corrected class names also apply to the model's methods that are not run again.

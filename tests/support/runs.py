@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch import nn
@@ -69,3 +70,26 @@ def read(out, method, split="clean"):
     (series,) = [one for one in store.series() if one.method == method]
     (name,) = [name for name in store.sets(series) if name.split == split]
     return store.read(series, name)
+
+
+def folder_arguments(images, out):
+    """A whole run that takes a moment: the tiny model on `image_folder`, with no report."""
+    return [
+        "dataset=folder",
+        f"dataset.root={images}",
+        "dataset.shift.corruptions=contrast",
+        "dataset.shift.count=null",
+        "dataset.ood.count=3",
+        TINY_MODEL,
+        f"out={out}",
+        "device=cpu",
+        "report=false",
+    ]
+
+
+def failure_of(*arguments):
+    """The one message that bmc-run exits with. A traceback would be another exception."""
+    with pytest.raises(SystemExit) as stopped:
+        bmc_run(*arguments)
+    assert stopped.value.code.startswith("error: ")
+    return stopped.value.code
