@@ -69,7 +69,7 @@ def histograms(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
 
 def boxes(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
     shown = np.unique(np.concatenate([levels for levels, _ in panel.data.values()]))
-    slot = 0.84 / len(panel.data)
+    slot = 0.78 / len(panel.data)
     for index, (entry, (levels, quartiles)) in enumerate(panel.data.items()):
         x = np.searchsorted(shown, levels) + (index - (len(panel.data) - 1) / 2) * slot
         low, first, median, third, high = quartiles.T

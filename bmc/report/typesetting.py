@@ -98,7 +98,7 @@ def as_latex(table: Table) -> bytes:
         r"% Needs \usepackage[T1]{fontenc} and \usepackage{booktabs,graphicx}.",
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{_latex(caption)}}}",
+        rf"\caption{{{_latex(caption)}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (1 + len(table.columns))}}}",
         r"\toprule",
