@@ -32,9 +32,7 @@ class Download:
         return cache_folder() / "weights" / self.url.rpartition("/")[2]
 
     def __call__(self) -> Path:
-        if not self.path.is_file():
-            download(self.url, self.path, sha256=self.sha256)
-        return self.path
+        return download(self.url, self.path, sha256=self.sha256)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from bmc.downloads import is_offline
 from bmc.errors import BmcError, MissingError
 from bmc.models.checkpoints import (
     State,
@@ -59,8 +60,7 @@ def pending(name: str) -> list[str]:
         return [] if _timm_cached(timm_name) else [f"{name} from Hugging Face"]
     if found := _in_torchvision(name, "DEFAULT"):
         url = found[1].url
-        if not Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).is_file():
-            return [f"{name} from {url}"]
+        return [] if _torchvision_cached(url) else [f"{name} from {url}"]
     return []
 
 
@@ -182,10 +182,17 @@ def _timm_local(name: str, state: State, weights: Path, size: Size) -> Classifie
     return replace(classifier, weights_source=str(weights), architecture=f"timm/{timm_name}")
 
 
+def _torchvision_cached(url: str) -> bool:
+    return Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2]).is_file()
+
+
 def _torchvision_pretrained(name: str, architecture: str, published: Any) -> Classifier:
     from torchvision.models import get_model
 
     try:
+        # torchvision's own download, since it alone checks the digest in the file's name.
+        if is_offline() and not _torchvision_cached(published.url):
+            raise OSError("BMC_OFFLINE is set")
         with awaiting_weights():
             network = get_model(architecture, weights=published)
     except (OSError, RuntimeError) as error:

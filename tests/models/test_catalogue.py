@@ -81,6 +81,7 @@ def test_an_untrained_model_names_the_command_that_makes_it():
 
 
 def test_weights_are_downloaded_once_and_checked(tmp_path, monkeypatch):
+    monkeypatch.delenv("BMC_OFFLINE", raising=False)
     file = written.write_vgg16_places365(tmp_path / "vgg.caffemodel")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
 
@@ -92,7 +93,7 @@ def test_weights_are_downloaded_once_and_checked(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/{file.name}"
         publish(url, "0" * 64)
-        with pytest.raises(BmcError):
+        with pytest.raises(BmcError, match="(?i)checksum|sha"):
             load_classifier("vgg16_places365")
         assert pending_downloads("vgg16_places365") != []
         publish(url, file_digest(file))

@@ -39,14 +39,11 @@ def test_a_timm_name_equals_timms_own_pipeline():
 
 
 def test_a_torchvision_name_takes_the_file_in_its_cache(tmp_path, monkeypatch):
-    def refuse(*args, **kwargs):
-        raise OSError("offline")
-
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setattr(torch.hub, "download_url_to_file", refuse)
+    monkeypatch.setattr(torch.hub, "download_url_to_file", pytest.fail)
     published = models.SqueezeNet1_1_Weights.DEFAULT
     assert published.url in pending_downloads("squeezenet1_1")[0]
-    with pytest.raises(BmcError, match=r"Cannot get the weights.*offline"):
+    with pytest.raises(BmcError, match=r"Cannot get the weights.*BMC_OFFLINE"):
         load_classifier("squeezenet1_1")
 
     network = models.squeezenet1_1().eval()
