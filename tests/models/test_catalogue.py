@@ -93,7 +93,7 @@ def test_weights_are_downloaded_once_and_checked(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/{file.name}"
         publish(url, "0" * 64)
-        with pytest.raises(BmcError, match="(?i)checksum|sha"):
+        with pytest.raises(BmcError, match="checksum"):
             load_classifier("vgg16_places365")
         assert pending_downloads("vgg16_places365") != []
         publish(url, file_digest(file))

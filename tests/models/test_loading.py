@@ -47,6 +47,7 @@ def test_a_torchvision_name_takes_the_file_in_its_cache(tmp_path, monkeypatch):
         load_classifier("squeezenet1_1")
 
     network = models.squeezenet1_1().eval()
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
     torch.save(network.state_dict(), tmp_path / "hub/checkpoints" / published.url.split("/")[-1])
     classifier = load_classifier("squeezenet1_1")
     torch.testing.assert_close(outputs(classifier), network(published.transforms()(IMAGE)[None]))
