@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bmc.data.benchmark import SPLITS, Benchmark
-from bmc.data.corruptions import CORRUPTIONS
 from bmc.data.torch_datasets import FromDataset
 from bmc.errors import BmcError
 from bmc.methods.base import Method
@@ -21,13 +20,6 @@ from bmc.store import Store
 
 if TYPE_CHECKING:
     from bmc.report import Report
-
-_NOT_GENERATED_IN_THE_PAPER = ("motion_blur", "snow", "jpeg_compression", "frost")
-_PAPER_SHIFT = {
-    "corruptions": [name for name in CORRUPTIONS if name not in _NOT_GENERATED_IN_THE_PAPER],
-    "severities": [3],
-    "count": 1000,
-}
 
 
 def evaluate(
@@ -64,7 +56,7 @@ def evaluate(
     if methods is None:
         masking, dropout = BlockMasking(classifier), MCDropout(classifier)
         methods = [Vanilla(classifier), dropout, masking, Ensemble(masking, dropout)]
-    benchmark = FromDataset(dataset, name=name, shift={**_PAPER_SHIFT, **(shift or {})}, ood=ood)
+    benchmark = FromDataset(dataset, name=name, shift=shift, ood=ood)
     splits = [splits] if isinstance(splits, str) else splits
     run_benchmark(classifier, methods, benchmark, Path(out), splits, limit=limit, workers=workers)
     return build_report(Path(out), bins=bins)

@@ -6,7 +6,7 @@ from typing import Any
 from hydra.utils import instantiate
 
 from bmc.cli.run_settings import RunSettings, as_list
-from bmc.data.benchmark import Benchmark
+from bmc.data.benchmark import WILL_FETCH, Benchmark
 from bmc.downloads import is_offline
 from bmc.errors import BmcError, MissingError
 from bmc.evaluation import run_benchmark
@@ -15,8 +15,6 @@ from bmc.methods.ensemble import Ensemble
 from bmc.models.classifier import Classifier
 from bmc.models.loading import missing_weights, pending_downloads
 from bmc.runner.progress import say
-
-_WILL_FETCH = "A run will fetch it."
 
 
 def run_job(settings: RunSettings) -> float:
@@ -56,13 +54,13 @@ def build(settings: RunSettings) -> tuple[Classifier, list[Method | Ensemble], B
 def absences(settings: RunSettings) -> tuple[list[str], list[str]]:
     """What would stop this job, and what it would download. Loads and downloads nothing."""
     data = _benchmark(settings).missing(settings.splits)
-    fetched = [message for message in data if message.endswith(_WILL_FETCH)]
+    fetched = [message for message in data if message.endswith(WILL_FETCH)]
     problems = [message for message in data if message not in fetched]
     for weights in pending_downloads(*_weights(settings)):
         if is_offline():
             problems.append(f"BMC_OFFLINE is set, and these weights are missing: {weights}")
         else:
-            fetched.append(f"These weights are missing: {weights}\n  {_WILL_FETCH}")
+            fetched.append(f"These weights are missing: {weights}\n  {WILL_FETCH}")
     return problems + missing_weights(*_weights(settings)), fetched
 
 
