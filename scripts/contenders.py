@@ -1,0 +1,208 @@
+"""The ways of scoring every masked variant that `benchmark.py` compares, each in its own process."""
+
+import os
+import resource
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
+
+import bmc
+from bmc.data.files import image_files
+from bmc.engine import running
+from bmc.engine.grid import Grid
+from bmc.engine.layers import Convolution
+from bmc.engine.plain import WholePasses
+from bmc.engine.winograd import WinogradConvolution
+from bmc.methods.block_masking import noise_patch
+
+
+@dataclass(frozen=True)
+class Setup:
+    network: str
+    weights: str | None
+    untrained: bool
+    photos: Path
+    images: int
+    device: str
+
+
+class Contender:
+    """Lives in a worker process, so that its peak memory is its own."""
+
+    def __init__(self, setup: Setup) -> None:
+        torch.set_grad_enabled(False)
+        torch.backends.cudnn.benchmark = True
+        self.device = torch.device(setup.device)
+        classifier = _untrained(setup.network) if setup.untrained else None
+        classifier = classifier or bmc.load_classifier(setup.network, weights=setup.weights)
+        self.network, preprocessing = classifier.network.to(self.device), classifier.preprocessing
+        self.grid = Grid(preprocessing.size, *((3, 1) if preprocessing.size[0] == 32 else (20, 10)))
+        files, count = image_files([setup.photos]), setup.images
+        pixels = [
+            torch.tensor(files.pixels(i % len(files), preprocessing.fit)) for i in range(count)
+        ]
+        noise = [torch.tensor(noise_patch(0, str(i), 3, self.grid.mask)) for i in range(count)]
+        self.images, self.patches = (
+            preprocessing.normalise(values).contiguous().to(self.device)
+            for values in (torch.stack(pixels).permute(0, 3, 1, 2), torch.stack(noise))
+        )
+
+    def prepare(self, kind: str, precision: str, batch: int) -> dict:
+        start = time.perf_counter()
+        facts = getattr(self, f"_{kind}")(precision, batch)
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        return {"preparation_s": time.perf_counter() - start, **facts}
+
+    def seconds_an_image(self) -> float:
+        def work() -> None:
+            self.logits = self.run()
+
+        return running.seconds(work, self.device) / len(self.images)
+
+    def outcome(self) -> tuple[object, float]:
+        """The last logits, and the peak memory in GB: the GPU's, or else the whole process's."""
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        peak = torch.cuda.max_memory_reserved() if self.device.type == "cuda" else resident
+        return None if self.logits is None else self.logits.cpu().numpy(), peak / 1e9
+
+    def reference(self) -> object:
+        """On a GPU, the plain loop once more without TF32; on a CPU it is exact as it is."""
+        if self.device.type == "cuda":
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                return self.run().cpu().numpy()
+        return self.logits.numpy()
+
+    def best_batch(self) -> int:
+        """The plain loop's quickest batch size, among powers of two."""
+        on_gpu, small = self.device.type == "cuda", self.grid.size[0] == 32
+        sizes = {
+            (False, False): (1, 2, 4, 8, 16, 32),
+            (False, True): (16, 32, 64, 128, 256, 512),
+            (True, False): (64, 128, 256, 512),
+            (True, True): (512, 1024, 2048, 4096, 8192),
+        }[on_gpu, small]
+        costs = {}
+        for size in sizes:
+            inputs = self.images[:1].repeat(size, 1, 1, 1)
+            times = [
+                running.seconds(lambda x=inputs: self.network(x), self.device) for _ in range(4)
+            ]
+            costs[size] = min(times) / size
+        return min(costs, key=costs.get)
+
+    def peak_flops(self, precision: str) -> float:
+        """The best rate of a large matrix product and a large convolution on this machine."""
+        on_gpu = self.device.type == "cuda"
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
+        options = {"device": self.device, "dtype": running.DTYPES[precision]}
+        side = 8192 if on_gpu else 2048
+        matrix = torch.randn(side, side, **options)
+        maps = torch.randn(side // 32, 128, 16, 16, **options).to(memory_format=torch.channels_last)
+        layer = Convolution(torch.randn(128, 128, 3, 3, **options), torch.randn(128, **options))
+        trials = {
+            2 * side**3: lambda: F.linear(matrix, matrix),
+            2 * len(maps) * 14**2 * layer.weight.numel(): lambda: layer(maps),
+        }
+        return max(
+            flops / running.seconds(work, self.device)
+            for flops, work in trials.items()
+            for _ in range(10)
+        )
+
+    def _plain(self, precision: str, batch: int) -> dict:
+        passes = WholePasses(self.network, self.grid, batch)
+        self.run = lambda: passes(self.images, self.patches, range(len(self.grid)))
+        self._warm_up(passes)
+        return {"batch": batch}
+
+    def _captum(self, precision: str, batch: int) -> dict:
+        """The same count of windows. It fills them with a constant and returns no logits."""
+        from captum.attr import Occlusion
+
+        window, strides = (3, self.grid.mask, self.grid.mask), (3, self.grid.hop, self.grid.hop)
+
+        def run() -> None:
+            for images in self.images.split(together):
+                Occlusion(self.network).attribute(
+                    images, window, strides, target=0, perturbations_per_eval=batch // len(images)
+                )
+
+        # It builds each window's mask on its own, so on a GPU it does best on many images at once.
+        together = min(batch, len(self.images))
+        self.run = run
+        return {"batch": batch}
+
+    def _dense(self, precision: str, batch: int) -> dict:
+        """Inductor's freezing folds BatchNorm and packs the weights."""
+        dtype = running.DTYPES[precision]
+        layout = {"dtype": dtype, "memory_format": torch.channels_last}
+        compiled = torch.compile(
+            self.network.to(**layout), dynamic=False, options={"freezing": True}
+        )
+        # One shape, so one compilation: a batch that divides the variants.
+        variants = len(self.images) * len(self.grid)
+        divisors = [size for size in range(1, variants + 1) if variants % size == 0]
+        batch = min(divisors, key=lambda size: abs(size - 2 * max(batch, 8)))
+        passes = WholePasses(lambda x: compiled(x.to(**layout)), self.grid, batch)
+        images, patches = self.images.to(**layout), self.patches.to(dtype)
+        self.run = lambda: passes(images, patches, range(len(self.grid)))
+        self._warm_up(passes, images, patches)
+        return {"batch": batch}
+
+    def _warm_up(self, passes: WholePasses, *inputs: torch.Tensor) -> None:
+        images, patches = inputs or (self.images, self.patches)
+        passes(images[:1], patches[:1], [0] * passes.batch)
+
+    def _bmc(self, precision: str, batch: int) -> dict:
+        torch.backends.cudnn.benchmark = False  # as users have it
+        os.environ["TRITON_CACHE_DIR"] = tempfile.mkdtemp()  # so that compiling is counted
+        grid = self.grid
+        self.forward = bmc.MaskedForward(self.network, grid.size, grid.mask, grid.hop, precision)
+        self.run = lambda: self.forward(self.images, self.patches)
+        return {"path": self.forward.path}
+
+    def engine_flops(self) -> float:
+        """An image's arithmetic in the engine. Winograd's transforms and overhang do not count."""
+        with FlopCounterMode(display=False) as counter:
+            self.network(self.images[:1])
+        flops = counter.get_total_flops()
+        for stage in getattr(self.forward._passes, "stages", ()):
+            if layer := stage.node.meta.get("layer"):
+                share = stage.region.share + 1 / len(self.grid)
+                if isinstance(stage.operation, WinogradConvolution):
+                    share *= ((stage.operation.side + 2) / stage.operation.side / 3) ** 2
+                flops -= 2 * layer.weight.numel() * stage.region.area * (1 - share)
+        return flops * len(self.grid)
+
+
+def _untrained(name: str) -> bmc.Classifier:
+    import timm
+
+    torch.manual_seed(0)
+    network = timm.create_model(name.partition(".")[0]).eval()
+    for layer in network.modules():  # so that activations neither fade nor start as zeros
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.weight.fill_(0.7)
+    return bmc.Classifier(network, bmc.Preprocessing((224, 224), (0.45,) * 3, (0.225,) * 3))
+
+
+contender: Contender
+
+
+def create(setup: Setup) -> None:
+    global contender
+    contender = Contender(setup)
+
+
+def call(method: str, *arguments: object) -> object:
+    return getattr(contender, method)(*arguments)
