@@ -62,7 +62,8 @@ class Convolution:
     dilation: Sequence[int] = (1, 1)
     groups: int = 1
     clamp: Clamp = field(default_factory=Clamp)
-    _packed: Tensor | None = None
+    _by_shape: dict[torch.Size, Tensor] = field(default_factory=dict)
+    _by_layout: dict[bytes, Tensor] = field(default_factory=dict)
 
     def __call__(
         self, maps: Tensor, residual: Tensor | None = None, in_place: bool = False
@@ -79,9 +80,13 @@ class Convolution:
             return self.clamp.apply_(result)
 
         geometry = (self.padding, self.stride, self.dilation, self.groups)
-        if self._packed is None:
-            self._packed = onednn._reorder_convolution_weight(self.weight, *geometry, maps.shape)
-        common = (self._packed, self.bias, *geometry)
+        if maps.shape not in self._by_shape:
+            # The layout that oneDNN wants varies with the input's shape, and it converts any
+            # other on every call, at up to 30 times the cost of the product.
+            packed = onednn._reorder_convolution_weight(self.weight, *geometry, maps.shape)
+            kind = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._by_shape[maps.shape] = self._by_layout.setdefault(kind, packed)
+        common = (self._by_shape[maps.shape], self.bias, *geometry)
         if residual is None:
             return onednn._convolution_pointwise(maps, *common, *self.clamp.post_op)
         fused = "relu" if self.clamp == RELU else None  # after a sum, it fuses nothing else
