@@ -1,4 +1,4 @@
-"""The ways of scoring every masked variant that `benchmark.py` compares, each in its own process."""
+"""The ways of running every masked variant that `benchmark.py` compares."""
 
 import os
 import resource
@@ -17,7 +17,7 @@ from bmc.engine import running
 from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
 from bmc.engine.plain import WholePasses
-from bmc.engine.winograd import WinogradConvolution
+from bmc.engine.winograd import SIDE, WinogradConvolution
 from bmc.methods.block_masking import noise_patch
 
 
@@ -178,7 +178,7 @@ class Contender:
             if layer := stage.node.meta.get("layer"):
                 share = stage.region.share + 1 / len(self.grid)
                 if isinstance(stage.operation, WinogradConvolution):
-                    share *= ((stage.operation.side + 2) / stage.operation.side / 3) ** 2
+                    share *= ((SIDE + 2) / SIDE / 3) ** 2
                 flops -= 2 * layer.weight.numel() * stage.region.area * (1 - share)
         return flops * len(self.grid)
 

@@ -40,8 +40,8 @@ if [[ $stages == *imagenet* ]]; then
     level3=('dataset.shift.severities=[3]' "dataset.shift.corruptions=[glass_blur,defocus_blur,\
 zoom_blur,gaussian_blur,impulse_noise,shot_noise,speckle_noise,gaussian_noise,elastic_transform,\
 pixelate,saturate,brightness,contrast,fog,spatter]")
-    run out=$work/paper dataset.count=900 dataset.shift.count=100 dataset.ood.count=200 \
-        "${level3[@]}" 'method.placement=[auto,every_layer]'
+    run out=$work/paper dataset.count=900 dataset.shift.count=200 dataset.ood.count=200 \
+        "${level3[@]}"
     development skip=500 dataset.count=900 dataset.shift.count=100
     run out=$work/masks method=bmc 'method.mask=[10,20,40]' 'split=[clean,shift]' dataset.count=300 \
         dataset.shift.count=100 'dataset.shift.severities=[3]' \

@@ -62,6 +62,7 @@ class MaskedForward:
         self.arithmetic = running.arithmetic(precision, self.device)
         self._dtype, self._batch_size = running.DTYPES[precision], batch_size
 
+        running.keep_freed_memory()
         self.path, self.reason = "plain", "as asked"
         with running.evaluating(model):
             if path != "plain":
@@ -106,10 +107,14 @@ class MaskedForward:
             passes.batch = batch
             return passes(images, patches, positions)
 
-        with torch.inference_mode(False), torch.no_grad():  # buffers outlive the caller's mode
-            with running.autocast(self.device, self._dtype):
-                batch = min(passes.batch, self._batch_size or passes.batch)
-                return running.halving_on_oom(attempt, batch)[0]
+        batch = min(passes.batch, self._batch_size or passes.batch)
+        # Out of inference mode, because the buffers outlive the caller's.
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            running.autocast(self.device, self._dtype),
+        ):
+            return running.halving_on_oom(attempt, batch)[0]
 
     def _plain(self, model: nn.Module) -> WholePasses:
         batch = running.guessed_batch(self.device, self.grid.size)

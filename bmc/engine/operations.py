@@ -19,8 +19,9 @@ from bmc.engine.regions import PADDING, Layout, Region
 Step = Callable[[], object]
 Taps = tuple[Tensor, Tensor]
 
-CPU_CHUNK_BYTES = 1 << 20  # gathered values are read back while they are still in cache
+CPU_CHUNK_BYTES = 4 << 20  # gathered values are read back while they are still in cache
 GPU_CHUNK_BYTES = 256 << 20
+FEWEST_ROWS = 512  # per matrix product; with fewer, it waits for its weights
 
 
 class Source(NamedTuple):
@@ -170,4 +171,4 @@ class GatheredConvolution(Operation):
             return step
 
         values = height * width * buffer.shape[1] + rows.shape[1]
-        return [bound(chunk) for chunk in chunks(rows, values, fewest=512)]
+        return [bound(chunk) for chunk in chunks(rows, values, fewest=FEWEST_ROWS)]

@@ -88,6 +88,15 @@ def working_memory(device: torch.device) -> int:
     return 128 << 20
 
 
+def keep_freed_memory() -> None:
+    """Spare each chunk's temporaries their page faults, which cost a small network a third more.
+
+    glibc returns large blocks to the system when they are freed, but raises its idea of large to
+    the biggest that it has seen, up to 32 MB. Other allocators take no notice.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
 def dense_batch(device: torch.device, largest_activation: int) -> int:
     """Inputs per dense call, given the values in one input's largest activation."""
     if device.type == "cuda":

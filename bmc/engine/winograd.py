@@ -1,7 +1,7 @@
 """3×3 convolutions on a CPU by Winograd's minimal filtering (Lavin and Gray, 2016).
 
-A tile of m×m outputs takes (m+2)² products per channel pair instead of 9m². The transforms
-around them are sparse sums of rows, which is what `embedding_bag` computes.
+A tile of 4×4 outputs takes 36 products per channel pair instead of 144. The transforms around
+them are sparse sums of rows, which is what `embedding_bag` computes.
 """
 
 import itertools
@@ -17,8 +17,9 @@ from bmc.engine.layers import Convolution, as_map, as_rows, on_onednn
 from bmc.engine.operations import CPU_CHUNK_BYTES, Operation, Source, Step, Taps
 from bmc.engine.regions import PADDING, Layout, Pixels
 
-# Interpolation points, besides infinity. Tiles of 4 amplify rounding more than bfloat16 can bear.
-POINTS = {torch.float32: (0, 0.625, -0.625, 1.5, -1.5), torch.bfloat16: (0, 1, -1)}
+# Interpolation points, besides infinity. These amplify rounding so little that bfloat16 bears it.
+POINTS = (0, 0.5, -0.5, 1.5, -1.5)
+SIDE = len(POINTS) - 1  # of a tile's outputs
 # With fewer channels, the transforms cost more than the products save.
 FEWEST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
 FEWEST_TILES = 192  # per chunk; with fewer, the product waits for its weights
@@ -73,13 +74,13 @@ class TileTransform:
 class WinogradConvolution(Operation):
     def __init__(self, layer: Convolution, taps: Taps) -> None:
         dtype = layer.weight.dtype
-        inputs, kernel, outputs = transforms(POINTS[dtype])
-        self.taps, self.clamp, self.side = taps, layer.clamp, len(POINTS[dtype]) - 1
+        inputs, kernel, outputs = transforms(POINTS)
+        self.taps, self.clamp = taps, layer.clamp
         self.spread, self.collect = TileTransform(inputs, dtype), TileTransform(outputs, dtype)
-        # [outputs, m+2]: the inputs of a tile that starts at each output
+        # [outputs, SIDE + 2]: the inputs of a tile that starts at each output
         self.tile_taps = [
-            F.pad(torch.cat([axis[:, 0], axis[-1, 1:]]), (0, self.side - 1), value=PADDING).unfold(
-                0, self.side + 2, 1
+            F.pad(torch.cat([axis[:, 0], axis[-1, 1:]]), (0, SIDE - 1), value=PADDING).unfold(
+                0, SIDE + 2, 1
             )
             for axis in taps
         ]
@@ -98,16 +99,16 @@ class WinogradConvolution(Operation):
         def cover(reached: Tensor) -> tuple[Tensor, Tensor]:
             offsets = torch.arange(reached.shape[1]) - reached.int().argmax(1, keepdim=True)
             last = offsets.where(reached, -1).amax(1, keepdim=True)
-            return (offsets >= 0) & (offsets <= last) & (offsets % self.side == 0), offsets
+            return (offsets >= 0) & (offsets <= last) & (offsets % SIDE == 0), offsets
 
         (starts_y, offsets_y), (starts_x, offsets_x) = cover(target.ys), cover(target.xs)
         across = starts_x.sum(1)
         counts = starts_y.sum(1) * across
         variant, ys, xs = target.pixels
         y, x = offsets_y[variant, ys[:, 0]], offsets_x[variant, xs[:, 0]]
-        tile = (counts.cumsum(0) - counts)[variant] + y // self.side * across[variant]
-        tile += x // self.side
-        places = (tile * self.side + y % self.side) * self.side + x % self.side
+        tile = (counts.cumsum(0) - counts)[variant] + y // SIDE * across[variant]
+        tile += x // SIDE
+        places = (tile * SIDE + y % SIDE) * SIDE + x % SIDE
         return Pixels.where(starts_y, starts_x), places
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
@@ -136,6 +137,6 @@ class WinogradConvolution(Operation):
         ):
             if stop > start:
                 wanted = F.pad(table[first:last], (0, 0, 0, (first - last) % 4))  # fewer shapes
-                kept = (places[start:stop] - first * self.side**2).int()
+                kept = (places[start:stop] - first * SIDE**2).int()
                 steps.append(partial(step, wanted.flatten(), kept, slice(start, stop)))
         return steps

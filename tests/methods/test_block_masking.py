@@ -41,7 +41,9 @@ def test_against_the_definition(exact):
 def test_published_resnet20_gives_the_expected_values(real_data, monkeypatch, without_tf32, device):
     patch = ((97 * np.arange(27) + 13) % 256).astype(np.uint8).reshape(3, 3, 3)
     monkeypatch.setattr(block_masking, "noise_patch", lambda *_: patch)
-    classifier = bmc.load_classifier("resnet20", weights=real_data / "weights" / "resnet20-12fca82f.th")
+    classifier = bmc.load_classifier(
+        "resnet20", weights=real_data / "weights" / "resnet20-12fca82f.th"
+    )
     test_set = cifar10_test_set(real_data / "cifar10")
     chosen = [0, 15, 24, 35, 58]
     images = classifier.pixels(Image.fromarray(test_set.pixels(i, np.asarray)) for i in chosen)
