@@ -37,6 +37,7 @@ class Contender:
     def __init__(self, setup: Setup) -> None:
         torch.set_grad_enabled(False)
         torch.backends.cudnn.benchmark = True
+        running.keep_freed_memory()  # the engine does so, and it helps the others as much
         self.device = torch.device(setup.device)
         classifier = _untrained(setup.network) if setup.untrained else None
         classifier = classifier or bmc.load_classifier(setup.network, weights=setup.weights)
