@@ -19,9 +19,11 @@ from bmc.engine.regions import PADDING, Layout, Region
 Step = Callable[[], object]
 Taps = tuple[Tensor, Tensor]
 
-CPU_CHUNK_BYTES = 4 << 20  # gathered values are read back while they are still in cache
 GPU_CHUNK_BYTES = 256 << 20
-FEWEST_ROWS = 512  # per matrix product; with fewer, it waits for its weights
+# A chunk on a CPU, for each thread:
+CHUNK_PRODUCTS = 40_000_000  # enough to hide the 40 µs that a oneDNN call costs
+CHUNK_BYTES = 3 << 20  # but gathered values are to be read back while they are still in cache
+FEWEST_ROWS = 256  # and with fewer rows, a product waits for its weights
 
 
 class Source(NamedTuple):
@@ -40,10 +42,18 @@ class Source(NamedTuple):
         return lambda chunk: buffer.index_select(0, table[chunk])
 
 
-def chunks(rows: Tensor, values_per_row: int, fewest: int = 1) -> list[slice]:
+def cpu_chunk(bytes_each: int, products_each: int, fewest: int) -> int:
+    """How many rows or tiles to take at once."""
+    wanted = min(CHUNK_BYTES // bytes_each, CHUNK_PRODUCTS // products_each)
+    return max(fewest, wanted) * torch.get_num_threads()
+
+
+def chunks(rows: Tensor, values_per_row: int, products_per_row: int = 1) -> list[slice]:
     """Near-equal slices. Their length is rounded, since oneDNN compiles a kernel for each shape."""
-    budget = CPU_CHUNK_BYTES if rows.is_cpu else GPU_CHUNK_BYTES
-    most = max(fewest, budget // (values_per_row * rows.element_size()))
+    size = values_per_row * rows.element_size()
+    most = (
+        cpu_chunk(size, products_per_row, FEWEST_ROWS) if rows.is_cpu else GPU_CHUNK_BYTES // size
+    )
     length = 64 * math.ceil(len(rows) / math.ceil(len(rows) / most) / 64)
     return [slice(start, start + length) for start in range(0, len(rows), length)]
 
@@ -131,6 +141,7 @@ class GatheredConvolution(Operation):
     def __init__(self, layer: Convolution, taps: Taps | None, has_residual: bool) -> None:
         self.taps, self.grouped = taps, layer.groups > 1
         weight, bias, clamp = layer.weight, layer.bias, layer.clamp
+        self.products_per_row = weight.numel()
         matrix = weight.permute(0, 2, 3, 1).flatten(1)
         self.product: Linear | Convolution
         if self.grouped:  # the windows lie side by side in one strip
@@ -171,4 +182,4 @@ class GatheredConvolution(Operation):
             return step
 
         values = height * width * buffer.shape[1] + rows.shape[1]
-        return [bound(chunk) for chunk in chunks(rows, values, fewest=FEWEST_ROWS)]
+        return [bound(chunk) for chunk in chunks(rows, values, self.products_per_row)]

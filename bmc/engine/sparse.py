@@ -20,7 +20,7 @@ Program = Callable[[Tensor, Tensor], Tensor]
 
 # Index tables are kept for this many variants. Beyond it they are rebuilt, at a tenth more time.
 KEPT_VARIANTS = {"cpu": 4096, "cuda": 32_768}
-MOST_VARIANTS = {"cpu": 128, "cuda": 8192}
+MOST_VARIANTS = {"cpu": 256, "cuda": 8192}
 
 
 class SparsePasses:

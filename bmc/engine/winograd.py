@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bmc.engine.layers import Convolution, as_map, as_rows, on_onednn
-from bmc.engine.operations import CPU_CHUNK_BYTES, Operation, Source, Step, Taps
+from bmc.engine.operations import Operation, Source, Step, Taps, cpu_chunk
 from bmc.engine.regions import PADDING, Layout, Pixels
 
 # Interpolation points, besides infinity. These amplify rounding so little that bfloat16 bears it.
@@ -22,7 +22,7 @@ POINTS = (0, 0.5, -0.5, 1.5, -1.5)
 SIDE = len(POINTS) - 1  # of a tile's outputs
 # With fewer channels, the transforms cost more than the products save.
 FEWEST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
-FEWEST_TILES = 192  # per chunk; with fewer, the product waits for its weights
+FEWEST_TILES = 96  # per chunk and thread; with fewer, the product waits for its weights
 
 
 def suits(layer: Convolution) -> bool:
@@ -126,7 +126,8 @@ class WinogradConvolution(Operation):
             self.clamp.apply_(into.add_(residual(chunk)) if residual else into)
 
         # Chunks end where variants do, so that each fills one run of the target's rows.
-        most = max(FEWEST_TILES, CPU_CHUNK_BYTES // (table.shape[1] * buffer[0].nbytes))
+        size = table.shape[1] * (buffer[0].nbytes + rows[0].nbytes)
+        most = cpu_chunk(size, self.product.weight.numel(), FEWEST_TILES)
         firsts = torch.linspace(0, len(table), round(len(table) / most + 0.3) + 1)[1:-1].long()
         variants = torch.tensor(sorted({0, *tiles.variant[firsts].tolist(), len(target.image)}))
         tile_ends = torch.searchsorted(tiles.variant, variants).tolist()
