@@ -131,7 +131,8 @@ class Residual(nn.Module):
         return F.relu(self.second(F.relu(self.first(x))) + x)
 
 
-@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("bf16", 3e-2)])
+# Single activations, where no pooling averages out bfloat16's rounding in the 4×4 transforms.
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("bf16", 6e-2)])
 @pytest.mark.parametrize("size", [(7, 13), (16, 10)])
 def test_winograd_tiles_at_borders_and_across_chunks(size, precision, limit, monkeypatch):
     monkeypatch.setattr("bmc.engine.winograd.cpu_chunk", lambda *_: 32)
