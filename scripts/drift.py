@@ -1,109 +1,85 @@
-"""How far lower precisions, budgets and tolerances move BMC's results on real ImageNet images.
+"""How far lower precisions, budgets and tolerances move BMC's results, from stored predictions.
 
-    python scripts/drift.py IMAGENET_ROOT precision=bf16 tolerance=0.01 budget=32
+    python scripts/drift.py results/drift results/paper --dataset imagenet
 
-Half of the images are clean, and half have one of the paper's corruptions at level 3. The
-reference is the full grid in float32 without TF32. Each image is timed in turn for every variant.
+The reference is the full grid, in float32 if a store has that. Every other BMC series of the same
+weights, seed and mask is compared with it on the images that the two share.
 """
 
 import argparse
-import functools
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-import yaml
-from tqdm import tqdm
 
-import bmc
-from bmc.data.imagenet import ImageNet
-from bmc.engine import running
-from bmc.methods.base import resolve_device
-from bmc.methods.block_masking import noise_patch
+from bmc import metrics
+from bmc.calibration import selection
+from bmc.cli.exits import plain_errors
+from bmc.errors import BmcError
+from bmc.store import Series, Store
 
-
-def load(classifier: bmc.Classifier, root: Path, count: int, skip: int) -> tuple:
-    dataset = ImageNet("imagenet", root, shift={"source": "generated", "count": count // 2})
-    clean, *shifted = dataset.sets(["clean", "shift"], model=classifier, seed=0, skip=skip)
-    chosen = [(clean, i) for i in range(count // 2)]
-    chosen += [(shifted[i % len(shifted)], i) for i in range(count // 2)]
-    pixels = np.stack([images.pixels(i, classifier.preprocessing.fit) for images, i in chosen])
-    ids, labels = zip(*((images.ids[i], images.labels[i]) for images, i in chosen), strict=True)
-    return torch.from_numpy(pixels).permute(0, 3, 1, 2), ids, np.array(labels)
+VARIED = ("precision", "budget", "tolerance")
 
 
-def plain_loop_seconds(classifier: bmc.Classifier, pixels: torch.Tensor, batch: int) -> float:
-    forward = bmc.MaskedForward(classifier.network, 224, 20, 10, path="plain")
-    forward._passes.batch = batch
-    inputs = pixels[:1], torch.from_numpy(noise_patch(0, "", 3, 20))[None]
-    work = functools.partial(
-        forward, *(classifier.preprocessing.normalise(x).contiguous() for x in inputs)
-    )
-    return float(np.median([running.seconds(work, forward.device) for _ in range(3)]))
+def outcomes(store: Store, series: Series) -> pd.DataFrame:
+    """A row for each labelled image, indexed by its content."""
+    tables = []
+    for name in store.sets(series):
+        results = store.read(series, name)
+        columns = {c: getattr(results.prediction, c) for c in ("label", "confidence", "passes")}
+        columns["correct"] = results.prediction.label == results.labels
+        tables.append(pd.DataFrame(columns, results.content_hashes)[results.labels >= 0])
+    return pd.concat(tables)
+
+
+def drift(found: pd.DataFrame, reference: pd.DataFrame) -> dict[str, float]:
+    found, reference = found.align(reference, join="inner", axis=0)
+    change = (found.confidence - reference.confidence).abs()
+    eces = [metrics.ece(t.confidence.to_numpy(), t.correct.to_numpy()) for t in (found, reference)]
+    return {
+        "images": len(found),
+        "positions": found.passes.mean(),
+        "mean_change": change.mean(),
+        "p99_change": np.percentile(change, 99),
+        "same_class": (found.label == reference.label).mean(),
+        "ece": eces[0],
+        "reference_ece": eces[1],
+    }
+
+
+def compare(stores: list[Path], dataset: str) -> pd.DataFrame:
+    found = [
+        (selection.traits(series), outcomes(store, series))
+        for store in map(Store, stores)
+        for series in selection.chosen_series(store, {"dataset": dataset})
+        if series.method == "bmc"
+    ]
+    full = [one for one in found if one[0]["budget"] == one[0]["tolerance"] == "none"]
+    if not full:
+        raise BmcError(f"No store has a full-grid BMC run of {dataset} to compare with.")
+    exact, reference = min(full, key=lambda one: one[0]["precision"] != "fp32")
+    rows = [
+        {name: traits[name] for name in VARIED} | drift(table, reference)
+        for traits, table in found
+        if table is not reference
+        and all(traits[name] == exact[name] for name in exact.keys() - VARIED)
+    ]
+    return pd.DataFrame(rows).assign(reference=exact["precision"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("root", type=Path)
-    parser.add_argument("variants", nargs="+", help="one setting of bmc.BlockMasking each")
-    parser.add_argument("--count", type=int, default=300)
-    parser.add_argument("--skip", type=int, default=0, help="images to pass over, as in bmc-run")
-    parser.add_argument("--batch", type=int, default=1, help="images a call")
-    parser.add_argument("--plain-batch", type=int, default=8, help="the best, from benchmark.py")
-    parser.add_argument("--out", type=Path)
+    parser.add_argument("stores", type=Path, nargs="+", help="folders given to bmc-run as out=")
+    parser.add_argument("--dataset", default="imagenet")
+    parser.add_argument("--out", type=Path, help="a CSV file")
     options = parser.parse_args()
-
-    device = resolve_device("auto")
-    classifier = bmc.load_classifier("resnet50.tv_in1k")
-    classifier.network.to(device)
-    pixels, ids, labels = load(classifier, options.root, options.count, options.skip)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        methods = {"reference": bmc.BlockMasking(classifier, 20, 10)}
-        methods["reference"].prepare()
-    for variant in options.variants:
-        name, value = variant.split("=")
-        methods[variant] = bmc.BlockMasking(classifier, 20, 10, **{name: yaml.safe_load(value)})
-        methods[variant].prepare()
-
-    rows = []
-    for start in tqdm(range(0, len(ids), options.batch), mininterval=10):
-        batch = slice(start, start + options.batch)
-        for variant, method in methods.items():
-            found: list[bmc.Prediction] = []
-            work = lambda: found.append(method(pixels[batch], ids[batch]))  # noqa: B023, E731
-            seconds = running.seconds(work, device) / len(ids[batch])
-            columns = {name: getattr(found[0], name) for name in ("label", "confidence", "passes")}
-            rows.append(pd.DataFrame({"variant": variant, "seconds": seconds, **columns}))
-    results = dict(list(pd.concat(rows).groupby("variant", sort=False)))
-
-    plain, reference = (
-        plain_loop_seconds(classifier, pixels, options.plain_batch),
-        results["reference"],
-    )
-    summary = []
-    for variant, found in results.items():
-        change = np.abs(found.confidence.to_numpy() - reference.confidence.to_numpy())
-        summary.append(
-            {
-                "variant": variant,
-                "images": len(found),
-                "positions": found.passes.mean(),
-                "seconds": found.seconds.mean(),
-                "speedup": plain / found.seconds.mean(),
-                "mean_change": change.mean(),
-                "p99_change": np.percentile(change, 99),
-                "same_class": np.mean(found.label.to_numpy() == reference.label.to_numpy()),
-                "ece": bmc.metrics.ece(
-                    found.confidence.to_numpy(), found.label.to_numpy() == labels
-                ),
-            }
-        )
-    print(pd.DataFrame(summary).to_string(index=False, float_format="%.4g"))
+    with plain_errors():
+        table = compare(options.stores, options.dataset)
+    print(table.to_string(index=False, float_format="%.4g"))
     if options.out:
-        pd.DataFrame(summary).to_csv(options.out, index=False, float_format="%.4g")
+        table.to_csv(options.out, index=False, float_format="%.4g")
 
 
 if __name__ == "__main__":

@@ -35,10 +35,10 @@ fog,spatter]"
 development=(out=$work/development 'split=[clean,shift]'
     'dataset.shift.corruptions=[motion_blur,snow,jpeg_compression]')
 cifar10_development() {
-    on_cifar10 "${development[@]}" skip=9000 dataset.shift.count=150
+    on_cifar10 "${development[@]}" skip=9000 dataset.count=1000 dataset.shift.count=150
 }
 imagenet_development() {
-    on_imagenet "${development[@]}" skip=700 dataset.shift.count=80 "$level3"
+    on_imagenet "${development[@]}" skip=700 dataset.count=200 dataset.shift.count=80 "$level3"
 }
 
 sweeps() {

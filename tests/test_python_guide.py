@@ -17,7 +17,7 @@ def test_the_examples_run_and_do_what_they_say(tmp_path, monkeypatch):
     Image.fromarray(real.array[0]).save("digit.png")
 
     names = {}
-    assert len(examples[0].splitlines()) == 5
+    assert sum(map(bool, examples[0].splitlines())) == 5
     for example in examples:
         exec(example, names)
         assert names["prediction"].label.tolist() == [real.labels[0]]

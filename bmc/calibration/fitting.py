@@ -33,7 +33,6 @@ def fit_score(
 
     prediction = selection.joined([results.prediction for results in sets.values()])
     labels = np.concatenate([results.labels for results in sets.values()])
-    weights = np.ones(len(labels))
     names = DISTRIBUTION_FEATURES + (MASKING_FEATURES if series.method == "bmc" else ())
     counts: Counter[str] = Counter()
     for name, results in sets.items():
@@ -41,9 +40,9 @@ def fit_score(
     return FittedScore(
         name=f"{kind}_clean" if clean_only else kind,
         formula=(
-            Temperature.fit(prediction, labels, weights)
+            Temperature.fit(prediction, labels)
             if kind == "temperature"
-            else Logistic.fit(prediction, labels, weights, names)
+            else Logistic.fit(prediction, labels, names)
         ),
         valid_for=binding(series.method, series.settings, series.description),
         fitted_on={"dataset": series.dataset, "model": series.model, "images": dict(counts)},

@@ -142,7 +142,8 @@ class MaskedForward:
         if len(candidates) == 1:
             return *candidates[0], "as asked" if asked != "auto" else "a mask reaches everything"
 
-        costs = [self._cost(passes, image, patch) for _, passes in candidates]
+        # Dense first, so that its large temporaries are gone before the others fill their buffers.
+        costs = [self._cost(passes, image, patch) for _, passes in candidates[::-1]][::-1]
         name, passes = candidates[costs.index(min(costs))]
         trials = (
             f"{n} {cost * 1e3:.3g} ms" for (n, _), cost in zip(candidates, costs, strict=True)
@@ -171,7 +172,8 @@ class MaskedForward:
         count = passes.batch // len(positions)
         inputs = image.expand(count, -1, -1, -1), patch.expand(count, -1, -1, -1)
         times: list[float] = []
-        while len(times) < 2 or (len(times) < 5 and sum(times[1:]) < 0.1):  # the first one warms up
+        cold = int(passes.batch > len(self.grid.landmarks))  # or the check has warmed it up
+        while len(times) <= cold or (len(times) < 5 and sum(times[cold:]) < 0.1):
             times.append(
                 running.seconds(lambda: self._run(passes, *inputs, positions), self.device)
             )

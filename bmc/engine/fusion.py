@@ -112,7 +112,8 @@ def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
 
 
 def _is_batch_size(node: fx.Node) -> bool:
-    return operation(node) == "sym_size" and node.args[1] == 0 and shape(node.args[0]) != ()  # type: ignore[arg-type]
+    is_first_size = operation(node) == "sym_size" and arguments(node)["dim"] == 0
+    return is_first_size and shape(node.all_input_nodes[0]) != ()
 
 
 def needed(results: Sequence[fx.Node], known: Callable[[fx.Node], bool]) -> list[fx.Node]:

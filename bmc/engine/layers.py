@@ -53,7 +53,10 @@ def as_rows(maps: Tensor) -> Tensor:
 
 @dataclass(eq=False)
 class Convolution:
-    """clamp(convolution + bias + residual). It owns its tensors."""
+    """clamp(convolution + bias + residual). It owns its tensors.
+
+    On oneDNN, the first call replaces `weight` with a packed copy, to save its memory.
+    """
 
     weight: Tensor
     bias: Tensor
@@ -71,7 +74,7 @@ class Convolution:
         """With `in_place`, the result takes the place of the residual."""
         layout: dict[str, Any] = {"dtype": self.weight.dtype, "memory_format": torch.channels_last}
         maps = maps.to(**layout)
-        if not on_onednn(self.weight):
+        if not (self.weight.is_mkldnn or on_onednn(self.weight)):
             result = F.conv2d(
                 maps, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
             )
@@ -83,9 +86,10 @@ class Convolution:
         if maps.shape not in self._by_shape:
             # The layout that oneDNN wants varies with the input's shape, and it converts any
             # other on every call, at up to 30 times the cost of the product.
-            packed = onednn._reorder_convolution_weight(self.weight, *geometry, maps.shape)
+            unpacked = self.weight.to_dense()
+            packed = onednn._reorder_convolution_weight(unpacked, *geometry, maps.shape)
             kind = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._by_shape[maps.shape] = self._by_layout.setdefault(kind, packed)
+            self.weight = self._by_shape[maps.shape] = self._by_layout.setdefault(kind, packed)
         common = (self._by_shape[maps.shape], self.bias, *geometry)
         if residual is None:
             return onednn._convolution_pointwise(maps, *common, *self.clamp.post_op)

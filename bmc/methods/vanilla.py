@@ -27,6 +27,6 @@ class Vanilla(Method):
         with running.evaluating(self._network), running.autocast(self.device, dtype):
             result, self._batch = running.halving_on_oom(outputs, self._batch)
         log_probs = self._log_probs(result)
-        tally = Tally(*log_probs.shape, self.device)
+        tally = Tally(len(inputs), self.classifier.num_classes, self.device)
         tally.add(log_probs[:, None])
         return tally.summary(tally.most_probable())

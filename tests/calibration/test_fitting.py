@@ -48,7 +48,7 @@ def test_logistic_fit_recovers_known_coefficients():
     chance = expit(0.5 + 0.4 * features(prediction)["margin"] - 8 * prediction.sigma)
     right = np.random.default_rng(0).random(len(chance)) < chance
     labels = np.where(right, prediction.label, (prediction.label + 1) % 4)
-    found = Logistic.fit(prediction, labels, np.ones(len(labels)), ["margin", "sigma"])
+    found = Logistic.fit(prediction, labels, ["margin", "sigma"])
     assert found.coefficients == pytest.approx({"margin": 0.4, "sigma": -8}, rel=0.1)
     assert np.abs(found(prediction) - chance).max() < 0.03
 
