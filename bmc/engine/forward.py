@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -112,6 +113,7 @@ class MaskedForward:
         with (
             torch.inference_mode(False),
             torch.no_grad(),
+            torch.cuda.device_of(images),  # Triton, DLPack and graphs use the current GPU
             running.autocast(self.device, self._dtype),
         ):
             return running.halving_on_oom(attempt, batch)[0]
@@ -128,14 +130,12 @@ class MaskedForward:
         )
         with running.autocast(self.device, torch.float32):
             expected = self._plain(model)(image, patch, self.grid.landmarks)
-        candidates = self._candidates(model, image, asked)
+        with _giving_up("building the fast paths"):
+            candidates = self._candidates(model, image, asked)
         for name, passes in candidates:
-            try:
-                found = self._run(passes, image, patch, self.grid.landmarks)
-            except BmcError:
-                raise
-            except Exception as error:  # a kernel that fails to compile, say
-                raise MismatchError(f"the {name} path raised {error!r:.200}") from error
+            with _giving_up(f"the {name} path"):
+                for _ in range(1 + image.is_cuda):  # a GPU's second run is the one it replays
+                    found = self._run(passes, image, patch, self.grid.landmarks)
             difference = running.relative_error(found, expected)
             if not difference <= running.ALLOWED_ERROR[self.arithmetic]:
                 raise MismatchError(f"the {name} path is off by {difference:.1e} of the top logit")
@@ -143,7 +143,8 @@ class MaskedForward:
             return *candidates[0], "as asked" if asked != "auto" else "a mask reaches everything"
 
         # Dense first, so that its large temporaries are gone before the others fill their buffers.
-        costs = [self._cost(passes, image, patch) for _, passes in candidates[::-1]][::-1]
+        with _giving_up("a full batch"):
+            costs = [self._cost(passes, image, patch) for _, passes in candidates[::-1]][::-1]
         name, passes = candidates[costs.index(min(costs))]
         trials = (
             f"{n} {cost * 1e3:.3g} ms" for (n, _), cost in zip(candidates, costs, strict=True)
@@ -173,11 +174,23 @@ class MaskedForward:
         inputs = image.expand(count, -1, -1, -1), patch.expand(count, -1, -1, -1)
         times: list[float] = []
         cold = int(passes.batch > len(self.grid.landmarks))  # or the check has warmed it up
+        cold += image.is_cuda  # the next run records a graph
         while len(times) <= cold or (len(times) < 5 and sum(times[cold:]) < 0.1):
             times.append(
                 running.seconds(lambda: self._run(passes, *inputs, positions), self.device)
             )
         return min(times) / (count * len(positions))
+
+
+@contextmanager
+def _giving_up(work: str) -> Iterator[None]:
+    """A fault of the engine's own, such as a kernel that fails to compile, means the plain path."""
+    try:
+        yield
+    except (BmcError, CaptureError):
+        raise
+    except Exception as error:
+        raise MismatchError(f"{work} raised {error!r:.200}") from error
 
 
 def _cuts(stages: Sequence[Stage]) -> list[int]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bmc.engine.buffers import Buffers
-from bmc.engine.cuda_graphs import Replayed
+from bmc.engine.cuda_graphs import Recorder, Replayed
 from bmc.engine.fusion import extract, largest_activation, needed, result_of
 from bmc.engine.grid import Grid
 from bmc.engine.layers import as_rows
@@ -68,7 +68,7 @@ class SparsePasses:
     def _allocate(self) -> None:
         self.places: dict[Stage, tuple[Tensor, int, int]] = {}  # frees the old ones first
         self.programs: dict[tuple[int, tuple[int, ...]], Program] = {}
-        self.pool = torch.cuda.graph_pool_handle() if self.device.type == "cuda" else None
+        self.recorder = Recorder(self.device) if self.device.type == "cuda" else None
         # The clean maps get no more room than the variants' slots.
         room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image
         self.most_images = max(1, min(room, self.batch // 8))
@@ -82,19 +82,23 @@ class SparsePasses:
         clean = self._layouts(torch.arange(count), None)
         clean_steps, pixels = self._steps(clean), clean[self.stages[0]].rows
         kept = list(self._blocks(count, positions)) if room >= 0 else None
+        # What is kept must not refer to `self`. In a cycle, the buffers and graphs of a rejected
+        # candidate would wait for the garbage collector, which may run in a recording or a fork.
+        blocks = kept or self._blocks(count, positions)
 
         def program(images: Tensor, patches: Tensor) -> Tensor:
             pixels.copy_(as_rows(images))
             for step in clean_steps:
                 step()
-            outputs = [block(patches) for block in kept or self._blocks(count, positions)]
+            outputs = [block(patches) for block in blocks]
             return torch.cat(outputs).unflatten(0, (count, len(positions)))
 
         if kept is None:
-            return program
+            return program  # good for one call
         while sum(images * len(spots) for images, spots in self.programs) > room:
             del self.programs[next(iter(self.programs))]
-        self.programs[count, positions] = Replayed(program, self.pool) if self.pool else program
+        recorder = self.recorder
+        self.programs[count, positions] = Replayed(program, recorder) if recorder else program
         return self.programs[count, positions]
 
     def _blocks(self, count: int, positions: Sequence[int]) -> Iterator[Callable[[Tensor], Tensor]]:
@@ -107,16 +111,17 @@ class SparsePasses:
         steps = self._steps(layouts)
         masked, image = layouts[self.stages[0]].rows, layouts[self.stages[0]].image
         whole = [(layouts[stage].buffer, _whole_maps(layouts[stage])) for stage in self.frontier]
+        rest, rest_batch = self.rest, self.rest_batch
 
         def block(patches: Tensor) -> Tensor:
             masked.copy_(as_rows(patches[image]))
             for step in steps:
                 step()
             outputs = []
-            for start in range(0, len(image), self.rest_batch):
-                chunk = slice(start, start + self.rest_batch)
+            for start in range(0, len(image), rest_batch):
+                chunk = slice(start, start + rest_batch)
                 maps = [_gathered(buffer, table[chunk]) for buffer, table in whole]
-                outputs.append(checked_outputs(self.rest(*maps)[0], len(maps[0])))
+                outputs.append(checked_outputs(rest(*maps)[0], len(maps[0])))
             return torch.cat(outputs)
 
         return block

@@ -65,8 +65,9 @@ class MCDropout(Method):
             with running.evaluating(sampled):
                 self._split = split_before_second_input(sampled, images, draws, self.precision)
             self.provenance = {"path": "shared", "reason": "layers before dropout run once"}
-        except CaptureError as error:
-            self.provenance = {"path": "plain", "reason": f"the network cannot be split ({error})"}
+        except Exception as error:  # whole passes will show a fault of the network's own
+            cause = str(error) if isinstance(error, CaptureError) else f"{error!r:.200}"
+            self.provenance = {"path": "plain", "reason": f"the network cannot be split ({cause})"}
             log.warning("MC dropout makes whole passes: %s", self.provenance["reason"])
             batch = running.guessed_batch(self.device, preprocessing.size)
             self._split = Split(lambda x: [x.contiguous()], _whole(sampled), batch, batch)

@@ -1,5 +1,8 @@
 """`MaskedForward` as its callers see it: paths, fallbacks, subsets, limits and side effects."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -118,6 +121,25 @@ def test_a_network_that_cannot_be_captured(capfd):
     assert forward.path == "plain" and "cannot be captured" in forward.reason
     assert error_of(forward, network) < 1e-4
     assert "def forward" not in "".join(capfd.readouterr())
+
+
+@pytest.mark.parametrize("step", ["lower", "MaskedForward._cost"])
+def test_a_fault_while_building_or_timing_means_the_plain_path(step, monkeypatch):
+    monkeypatch.setattr(f"bmc.engine.forward.{step}", lambda *_, **__: 1 / 0)
+    forward = prepared(small_network())
+    assert forward.path == "plain" and "ZeroDivisionError" in forward.reason
+    assert error_of(forward, small_network()) < 1e-4
+
+
+def test_buffers_are_freed_without_the_garbage_collector():
+    forward = prepared(small_network(), path="sparse")
+    buffers = [weakref.ref(buffer) for buffer, _, _ in forward._passes.places.values()]
+    gc.disable()
+    try:
+        del forward
+        assert all(buffer() is None for buffer in buffers)
+    finally:
+        gc.enable()
 
 
 def test_hooks_on_the_root_module_count():

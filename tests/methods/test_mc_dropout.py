@@ -75,6 +75,13 @@ def test_sharing_the_first_layers_equals_whole_passes(placement):
     assert found.log_probs == pytest.approx(expected.log_probs, abs=1e-4)
 
 
+def test_a_fault_while_splitting_means_whole_passes(monkeypatch):
+    monkeypatch.setattr("bmc.engine.splitting.fuse", lambda *_: 1 / 0)
+    method = bmc.MCDropout(small_classifier(), 8)
+    assert (method(pixels(3)).passes == 8).all()
+    assert method.provenance["path"] == "plain" and "ZeroDivision" in method.provenance["reason"]
+
+
 def test_only_the_classifier_runs_per_pass_and_never_on_all_passes_at_once():
     method = bmc.MCDropout(small_classifier(), passes=2000)
     method.prepare()
