@@ -100,6 +100,19 @@ def test_cifar_decays_convolution_kernels_only():
     assert (decayed["weight_decay"], spared["weight_decay"]) == (2e-4, 0)
 
 
+def test_sgd_survives_an_overflow_in_its_first_step(monkeypatch):
+    monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, torch.nan))
+    network = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(network.weight)
+    optimiser, scaler = shipped("inaturalist").optimiser_for(network), torch.amp.GradScaler("cpu")
+    for gradient in (torch.inf, 1.0):
+        scaler.scale(network.weight.sum() * gradient).backward()
+        scaler.step(optimiser)
+        scaler.update()
+        optimiser.zero_grad()
+    assert network.weight.item() == pytest.approx(-0.1)
+
+
 def test_device_batches_are_padded_crops_and_flips_of_their_images():
     images = noise_set(600)
     feed = DeviceFeed(images, Preprocessing(8), CPU, 0, 0)
