@@ -44,3 +44,7 @@ hydra:
     dir: ${out}/logs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:
     dir: ${out}/logs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  hydra_logging: # in force when a sweep builds its report, whose PDFs would log every font table
+    loggers:
+      fontTools:
+        level: WARNING

@@ -150,6 +150,8 @@ def _explain(error: Exception) -> str:
     text = str(error).split("Config search path:")[0].strip()
     if unknown := re.match(r"Could not override '(.+?)'|Key '(.+?)' not in", text):
         return unknown_key(unknown[1] or unknown[2])
+    if model := re.search(r"Could not find 'model/(.+)'", text):
+        text += f"\n\nA timm or torchvision model is given as model=custom model.name={model[1]}"
     if text.startswith("Error merging override") and error.__cause__:
         text = f"{text}: {error.__cause__}"
     text = re.split(r"\n\s+full_key:", text)[0]

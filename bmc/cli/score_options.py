@@ -19,7 +19,7 @@ MODEL_FLAGS: dict[str, dict[str, Any]] = {
     "interpolation": {"metavar": "KIND", "help": "such as bilinear or bicubic"},
     "transform": {
         "metavar": "MODULE:FUNCTION",
-        "help": "from a PIL image to a tensor, in place of the six flags above",
+        "help": "from a PIL image to a tensor, in place of the five flags above",
     },
 }
 # The same for `BlockMasking`.

@@ -153,6 +153,7 @@ def test_the_quoting_that_an_error_shows_works(arguments, tmp_path, flags, name)
         ("+method.maks=3", "unknown key 'method.maks'"),
         ("+dataset.roots=3", "unknown key 'roots'"),
         ("method=bnc", "mc_dropout"),
+        ("model=resnet18.a1_in1k", "model=custom model.name=resnet18.a1_in1k"),
         ("model=50", "take a name"),
         ("limit=few", "limit: Value 'few'"),
         ("limit=0", "at least 1"),

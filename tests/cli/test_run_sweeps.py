@@ -49,6 +49,12 @@ def test_a_sweep_over_masks_with_all_methods(arguments, tmp_path):
     assert settings_of(tmp_path, "mask") == [*masked, ("mc_dropout", None), ("vanilla", None)]
 
 
+def test_a_sweeps_report_does_not_log_its_fonts(arguments, capsys):
+    bmc_run("-m", *arguments, "method=vanilla", "split=clean", "report=true")
+    printed = capsys.readouterr().out
+    assert "index.html" in printed and "glyf" not in printed
+
+
 def test_a_list_of_values_equals_a_sweep(arguments, tmp_path):
     bmc_run(*arguments, "method=bmc", "method.mask=3,5", "-m")
     bmc_run(*arguments, "method=bmc", "method.mask=[3,5]", f"out={tmp_path / 'listed'}")
