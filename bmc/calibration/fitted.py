@@ -43,8 +43,11 @@ class FittedScore:
             raise self.mismatch(differences)
 
     def differences(self, found: Mapping[str, Any]) -> list[str]:
+        def shown(values: Mapping[str, Any], key: str) -> str:
+            return str(values.get(key, "unset"))[:32]  # enough of a hash
+
         return [
-            f"{key} is {found.get(key, 'unset')}, not {self.valid_for.get(key, 'unset')}"
+            f"{key} is {shown(found, key)}, not {shown(self.valid_for, key)}"
             for key in {**self.valid_for, **found}
             if found.get(key) != self.valid_for.get(key)
         ]
@@ -91,6 +94,7 @@ def binding(method: str, settings: Mapping[str, Any], model: Mapping[str, Any]) 
         "method": method,
         **{name: value for name, value in settings.items() if name != "alpha"},
         "weights_hash": model["weights_hash"],
+        "architecture": model["architecture"],
         "outputs": model["outputs"],
         **model["preprocessing"],
     }

@@ -55,7 +55,7 @@ def _only_series(store: Store, method: str, where: Mapping[str, str]) -> Series:
     chosen = selection.chosen_series(store, where)
     found = list({(one.dataset, one.keys): one for one in chosen if one.method == method}.values())
     if not found:
-        raise BmcError(f"No {method} predictions to fit on. Add them: bmc-run method={method}.")
+        raise BmcError(f"No {method} predictions to fit on. Repeat bmc-run with method={method}.")
     if len(found) > 1:
         choices = "".join(f"\n  --where {pairs}" for pairs in selection.varying_traits(found))
         raise BmcError(f"The store holds several {method} runs. Choose one:{choices}")

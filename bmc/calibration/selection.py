@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from bmc.data.corruptions import LEFT_OUT_BY_THE_PAPER
 from bmc.errors import BmcError
 from bmc.prediction import Prediction
 from bmc.store import Results, Series, SetName, Store
 
-FITTING_CORRUPTIONS = ("motion_blur", "snow", "jpeg_compression")
-"""The three that the paper leaves out, so that its own 16 remain a test."""
+FITTING_CORRUPTIONS = LEFT_OUT_BY_THE_PAPER
+"""So that the paper's own 16 remain a test."""
 CLEAN = SetName("clean")
 _ARRAYS = [field.name for field in fields(Prediction) if field.name != "position_probs"]
 

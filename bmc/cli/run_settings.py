@@ -10,6 +10,7 @@ from bmc.cli.configs import CONFIGS
 from bmc.cli.launch import unknown_key
 from bmc.data.benchmark import SPLITS
 from bmc.errors import BmcError
+from bmc.report.build import MAX_BINS
 
 _AT_LEAST = {"limit": 1, "skip": 0, "batch_size": 1, "workers": 0, "shards": 1, "bins": 1}
 
@@ -43,6 +44,8 @@ class RunSettings:
         for name, least in _AT_LEAST.items():
             if (value := getattr(self, name)) is not None and value < least:
                 raise BmcError(f"{name} must be at least {least}, not {value}.")
+        if self.bins > MAX_BINS:
+            raise BmcError(f"bins must be at most {MAX_BINS:,}, not {self.bins}.")
         if not 0 <= self.shard < self.shards:
             raise BmcError(
                 f"shard counts from 0 and must be below shards={self.shards}, not {self.shard}."

@@ -81,7 +81,10 @@ def image_files(paths: Iterable[Path | str]) -> FileSet:
         absolute = folder.resolve()
         for file in files:
             found.setdefault(str(absolute / file), (str(folder / file), file))
-    ids = file_ids(_unique([name for _, name in found.values()], list(found)))
+    names = [name for _, name in found.values()]
+    # Namesakes are told apart by a hash, since a store names no folder of the machine.
+    hashed = [f"{digest(_as_text(path))[:12]}/{name}" for path, (_, name) in found.items()]
+    ids = file_ids(_unique(names, hashed))
     return FileSet(Path(), [given for given, _ in found.values()], ids)
 
 

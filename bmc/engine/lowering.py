@@ -1,7 +1,8 @@
 """Which nodes of a fused graph can run on reached pixels alone, and by which operation."""
 
-import importlib.util
+import logging
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -64,9 +65,22 @@ def lower(graph: fx.Graph, grid: Grid, tf32: bool) -> list[Stage]:
 def uses_triton(weight: Tensor) -> bool:
     return (
         weight.is_cuda
-        and importlib.util.find_spec("triton") is not None
         and torch.cuda.get_device_capability(weight.device) >= (8, 0)
+        and triton_works()
     )
+
+
+@cache
+def triton_works() -> bool:
+    """PyTorch installs Triton, but it starts only where there is a C compiler and Python.h."""
+    try:
+        import triton
+
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:
+        logging.getLogger(__name__).warning("Running without Triton: %.200r", error)
+        return False
+    return True
 
 
 def _operation(node: fx.Node, tf32: bool) -> Operation | None:

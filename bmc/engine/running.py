@@ -97,6 +97,11 @@ def keep_freed_memory() -> None:
     torch.empty(31 << 20, dtype=torch.uint8)
 
 
+def power_of_two_below(number: float) -> int:
+    """At least 1. Few distinct batch sizes mean few kernels to tune and graphs to capture."""
+    return 1 << (max(int(number), 1).bit_length() - 1)
+
+
 def dense_batch(device: torch.device, largest_activation: int) -> int:
     """Inputs per dense call, given the values in one input's largest activation."""
     if device.type == "cuda":

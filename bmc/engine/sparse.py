@@ -14,7 +14,7 @@ from bmc.engine.layers import as_rows
 from bmc.engine.lowering import Stage
 from bmc.engine.operations import Source, Step
 from bmc.engine.regions import Layout, Pixels
-from bmc.engine.running import checked_outputs, dense_batch, working_memory
+from bmc.engine.running import checked_outputs, dense_batch, power_of_two_below, working_memory
 
 Program = Callable[[Tensor, Tensor], Tensor]
 
@@ -58,8 +58,7 @@ class SparsePasses:
         fitting = max(1, min(self.batch // len(positions), self.most_images))
         outputs, done = [], 0
         while done < len(images):
-            # Powers of two, so that few programs serve every batch size.
-            count = 1 << min(fitting, len(images) - done).bit_length() - 1
+            count = power_of_two_below(min(fitting, len(images) - done))
             group = slice(done, done + count)
             outputs.append(self._program(count, positions)(images[group], patches[group]))
             done += count

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bmc.draws import generator
 from bmc.engine.forward import MaskedForward
 from bmc.engine.grid import Grid, require_count
+from bmc.engine.running import power_of_two_below
 from bmc.methods.base import Method, require_between
 from bmc.methods.tally import Tally
 from bmc.models.classifier import Classifier
@@ -103,7 +104,7 @@ class BlockMasking(Method):
         patches = self._send(torch.from_numpy(np.stack(noise)))
         patches = self.classifier.preprocessing.normalise(patches)
         per_image = sum(len(spots) for spots, _ in self._rounds) * self.classifier.num_classes
-        group = 1 << max(1, KEPT_PROBABILITIES[self.device.type] // per_image).bit_length() - 1
+        group = power_of_two_below(KEPT_PROBABILITIES[self.device.type] // per_image)
         parts = list(map(self._vote, inputs.split(group), patches.split(group)))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from bmc.data.sets import ImageSet
+from bmc.engine.running import power_of_two_below
 from bmc.errors import BmcError, UnreadableImageError
 from bmc.models.preprocessing import Preprocessing
 from bmc.runner.planning import Place
@@ -70,11 +71,6 @@ def load_batches(
         if isinstance(batch, BmcError):
             raise batch
         yield batch
-
-
-def power_of_two_below(number: float) -> int:
-    """At least 1. Few distinct batch sizes mean few kernels to tune and graphs to capture."""
-    return 1 << (max(int(number), 1).bit_length() - 1)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from bmc.engine.running import power_of_two_below
 from bmc.methods.base import Method
-from bmc.runner.loading import Batch, power_of_two_below
+from bmc.runner.loading import Batch
 from bmc.runner.planning import Plan
 from bmc.runner.progress import progress_bar, say
 from bmc.runner.saving import PartBuffer

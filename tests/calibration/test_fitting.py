@@ -8,11 +8,12 @@ from scipy.special import expit
 from bmc import metrics
 from bmc.calibration import FittedScore
 from bmc.calibration.features import features
+from bmc.calibration.fitted import binding
 from bmc.calibration.fitting import fit_score
 from bmc.calibration.formulas import Logistic, Temperature
 from bmc.cli import fit as fit_command
 from bmc.errors import BmcError
-from bmc.store import SetName
+from bmc.store import SetName, Store
 from tests.support.scores import (
     FITTING_SETS,
     TEST_SETS,
@@ -142,3 +143,9 @@ def test_damaged_files_are_refused(store, tmp_path, damage):
     path.write_text(json.dumps(json.loads(path.read_text()) | damage))
     with pytest.raises(BmcError, match="not a score file"):
         FittedScore.load(path)
+
+
+def test_the_same_weights_in_another_architecture_are_refused(store):
+    (series,) = (one for one in Store(store).series() if one.method == "bmc")
+    rewired = binding("bmc", series.settings, {**series.description, "architecture": "other"})
+    assert fit_score(store).differences(rewired) == ["architecture is other, not net"]

@@ -157,6 +157,7 @@ def test_the_quoting_that_an_error_shows_works(arguments, tmp_path, flags, name)
         ("model=50", "take a name"),
         ("limit=few", "limit: Value 'few'"),
         ("limit=0", "at least 1"),
+        ("bins=5000", "at most 1,000"),
         ("shard=1", "below shards=1"),
         ("split=test", "clean, shift, ood"),
         ("skip=6", "none after the first 6"),

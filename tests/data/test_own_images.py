@@ -1,10 +1,12 @@
 """Users' folders, tables and torch datasets."""
 
 import os
+import re
 import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from bmc.data.classes import class_indices
 from bmc.data.files import image_files
@@ -171,3 +173,12 @@ def test_an_image_folder_is_labelled_by_name(tmp_path):
 def test_unusable_items_are_explained(item, message):
     with pytest.raises(BmcError, match=message):
         all_pixels(FromDataset([item]).clean(ABC))
+
+
+def test_namesakes_get_ids_that_name_no_folder(tmp_path):
+    for folder in ("private", "secret"):
+        (tmp_path / folder).mkdir()
+        Image.new("RGB", (8, 8)).save(tmp_path / folder / "cat.png")
+    ids = image_files([tmp_path / "private", tmp_path / "secret"]).ids
+    assert len(set(ids)) == 2
+    assert all(re.fullmatch("[0-9a-f]{12}/cat.png", name) for name in ids)

@@ -1,10 +1,13 @@
 """The GPU kernel without a GPU: run in Triton's interpreter, and compiled for two generations."""
 
+import sys
+
 import pytest
 import torch
 from torch import nn
 
 import bmc
+from bmc.engine import lowering
 from tests.engine.test_exactness import Residual
 from tests.support.networks import error_of, randomised
 
@@ -56,3 +59,9 @@ def test_it_compiles_to_tensor_core_instructions(capability, dtype, instruction)
     assert instruction in compiled.asm["ptx"]
     assert "cp.async" in compiled.asm["ptx"]  # the gather is pipelined
     assert compiled.metadata.shared <= 99 * 1024  # the least that these generations offer
+
+
+def test_a_triton_that_cannot_start_is_left_out(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert not lowering.triton_works.__wrapped__()
+    assert "Running without Triton" in caplog.text

@@ -34,6 +34,7 @@ def masked(plain, labels, rng):
 def write_store(out, sets, contents, *, prefix="image", dataset="toy", weights="w1", mask=3):
     """Vanilla and BMC on images whose content is known by the numbers in `contents`."""
     description = {"weights_hash": weights, "outputs": "logits", "preprocessing": {"size": [8, 8]}}
+    description["architecture"] = "net"
     writer = StoreWriter(out, Subject(dataset, "net", weights, description=description))
     contents = np.asarray(contents)
     labels = contents % CLASSES
