@@ -19,7 +19,7 @@ def test_in_the_interpreter(precision, limit, monkeypatch):
     """bfloat16 is left out, since the interpreter cannot multiply it."""
     from triton.runtime.interpreter import InterpretedFunction
 
-    from bmc.engine import lowering, triton_convolution
+    from bmc.engine import triton_convolution
 
     kernel = InterpretedFunction(triton_convolution.gather_matmul.fn)
     monkeypatch.setattr(triton_convolution, "gather_matmul", kernel)
