@@ -24,10 +24,15 @@ def paper(prediction: Prediction) -> np.ndarray:
     return paper_score(prediction.mu, prediction.sigma)
 
 
+def mean(prediction: Prediction) -> np.ndarray:
+    """μ alone: the predicted class's mean probability over the variants."""
+    return prediction.mu.astype(np.float64)
+
+
 def product(prediction: Prediction) -> np.ndarray:
     """μ·(2/π)·arctan(1/σ): instability can only lower the mean probability."""
     return prediction.mu * stability(prediction.sigma)
 
 
-LABEL_FREE: dict[str, Score] = {"paper": paper, "product": product}
+LABEL_FREE: dict[str, Score] = {"paper": paper, "mean": mean, "product": product}
 DEFAULT = "product"

@@ -19,7 +19,14 @@ from bmc.store.layout import digest
 
 BEST_METHOD = "best method"
 """Of the paper's methods in the store, the one with the lowest median shifted ECE."""
-METRICS = ("clean_accuracy", "clean_ece", "shifted_ece", "clean_auroc", "shifted_auroc")
+METRICS = (
+    "clean_accuracy",
+    "clean_ece",
+    "shifted_ece",
+    "pooled_ece",
+    "clean_auroc",
+    "shifted_auroc",
+)
 _METHODS = ("vanilla", "mc_dropout", "bmc", "ensemble")
 
 Resampled = dict[str, np.ndarray]
@@ -44,7 +51,8 @@ def compare_scores(
 ) -> pd.DataFrame:
     """One row per score and statistic: its own value, or a difference or ratio `versus` another.
 
-    Shifted ECE is the median over corruptions and levels; shifted AUROC pools their images.
+    Shifted ECE is the median over corruptions and levels. Pooled ECE and shifted AUROC take
+    all their images as one set.
     The fitting corruptions are left out, and all scores are measured on the same images.
     """
     store, where = Store(out), where or {}
@@ -167,7 +175,8 @@ def _measure(
         }
         if shifted:
             by_set = [resample(metrics.ece, *one, bins=bins) for one in shifted]
-            pooled = map(np.concatenate, zip(*shifted, strict=True))
+            pooled = list(map(np.concatenate, zip(*shifted, strict=True)))
+            measured[score]["pooled_ece"] = resample(metrics.ece, *pooled, bins=bins)
             measured[score]["shifted_ece"] = np.median(by_set, axis=0)
             measured[score]["shifted_auroc"] = resample(metrics.auroc, *pooled)
     return measured
@@ -194,7 +203,7 @@ def _rows(entries: Sequence[_Entry], measured: Mapping[str, Resampled]) -> Itera
             if rival == entry.name or (entry.name in methods and rival != "vanilla"):
                 continue
             for metric in (metric for metric in METRICS[1:] if metric in theirs):
-                if metric == "shifted_ece":
+                if metric in ("shifted_ece", "pooled_ece"):
                     yield row(entry.name, metric, "ratio", rival, own[metric] / theirs[metric])
                 else:
                     difference = own[metric] - theirs[metric]

@@ -14,6 +14,9 @@ from bmc.calibration.selection import CLEAN, FITTING_CORRUPTIONS
 from bmc.errors import BmcError
 from bmc.store import Results, Series, SetName, Store
 
+CLEAN_SHARE = 0.75
+"""Of a fit's weight. With less, scores on clean images come out too low."""
+
 
 def fit_score(
     out: Path,
@@ -33,6 +36,9 @@ def fit_score(
 
     prediction = selection.joined([results.prediction for results in sets.values()])
     labels = np.concatenate([results.labels for results in sets.values()])
+    is_clean = np.arange(len(labels)) < len(sets[CLEAN].ids)
+    weights = np.where(is_clean, CLEAN_SHARE, 1 - CLEAN_SHARE)
+    weights /= np.where(is_clean, is_clean.sum(), (~is_clean).sum())
     names = DISTRIBUTION_FEATURES + (MASKING_FEATURES if series.method == "bmc" else ())
     counts: Counter[str] = Counter()
     for name, results in sets.items():
@@ -40,9 +46,9 @@ def fit_score(
     return FittedScore(
         name=f"{kind}_clean" if clean_only else kind,
         formula=(
-            Temperature.fit(prediction, labels)
+            Temperature.fit(prediction, labels, weights)
             if kind == "temperature"
-            else Logistic.fit(prediction, labels, names)
+            else Logistic.fit(prediction, labels, weights, names)
         ),
         valid_for=binding(series.method, series.settings, series.description),
         fitted_on={"dataset": series.dataset, "model": series.model, "images": dict(counts)},

@@ -35,17 +35,17 @@ class Logistic:
         return expit(self.intercept + table @ np.array(list(self.coefficients.values())))
 
     @classmethod
-    def fit(cls, prediction: Prediction, labels: np.ndarray, names: Sequence[str]) -> "Logistic":
+    def fit(
+        cls, prediction: Prediction, labels: np.ndarray, weights: np.ndarray, names: Sequence[str]
+    ) -> "Logistic":
         from sklearn.linear_model import LogisticRegression
         from sklearn.preprocessing import StandardScaler
 
         correct = _outcomes(prediction, labels)
         table = _table(prediction, names)
         scaler = StandardScaler().fit(table)
-        regression = LogisticRegression(
-            C=1 / (PENALTY * len(labels)), tol=1e-8, solver="newton-cholesky"
-        )
-        regression.fit(scaler.transform(table), correct)
+        regression = LogisticRegression(C=1 / PENALTY, tol=1e-8, solver="newton-cholesky")
+        regression.fit(scaler.transform(table), correct, sample_weight=weights / weights.sum())
         slopes = regression.coef_[0] / scaler.scale_
         intercept = regression.intercept_[0] - slopes @ scaler.mean_
         return cls(_short(intercept), dict(zip(names, map(_short, slopes), strict=True)))
@@ -66,12 +66,12 @@ class Temperature:
         return np.exp(log_probs[np.arange(len(log_probs)), prediction.label])
 
     @classmethod
-    def fit(cls, prediction: Prediction, labels: np.ndarray) -> "Temperature":
+    def fit(cls, prediction: Prediction, labels: np.ndarray, weights: np.ndarray) -> "Temperature":
         """Minimise the negative log-likelihood (Guo et al., 2017)."""
         from scipy.optimize import minimize_scalar
 
         def loss(log_temperature: float) -> float:
-            return metrics.nll(cls(np.exp(log_temperature))._scaled(prediction), labels).sum()
+            return weights @ metrics.nll(cls(np.exp(log_temperature))._scaled(prediction), labels)
 
         _outcomes(prediction, labels)
         return cls(_short(np.exp(minimize_scalar(loss, bounds=np.log(TEMPERATURE_RANGE)).x)))

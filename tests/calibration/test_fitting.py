@@ -49,7 +49,7 @@ def test_logistic_fit_recovers_known_coefficients():
     chance = expit(0.5 + 0.4 * features(prediction)["margin"] - 8 * prediction.sigma)
     right = np.random.default_rng(0).random(len(chance)) < chance
     labels = np.where(right, prediction.label, (prediction.label + 1) % 4)
-    found = Logistic.fit(prediction, labels, ["margin", "sigma"])
+    found = Logistic.fit(prediction, labels, np.ones(len(labels)), ["margin", "sigma"])
     assert found.coefficients == pytest.approx({"margin": 0.4, "sigma": -8}, rel=0.1)
     assert np.abs(found(prediction) - chance).max() < 0.03
 
@@ -149,3 +149,12 @@ def test_the_same_weights_in_another_architecture_are_refused(store):
     (series,) = (one for one in Store(store).series() if one.method == "bmc")
     rewired = binding("bmc", series.settings, {**series.description, "architecture": "other"})
     assert fit_score(store).differences(rewired) == ["architecture is other, not net"]
+
+
+def test_clean_images_keep_their_weight_however_many_copies_there_are(tmp_path, monkeypatch):
+    copies = [SetName("shift", "snow", level, "generated") for level in (1, 2, 3)]
+    write_store(tmp_path, [SetName("clean"), *copies], range(100))
+    given = []
+    monkeypatch.setattr(Logistic, "fit", lambda *arguments: given.append(arguments[2]))
+    fit_score(tmp_path)
+    assert given[0] == pytest.approx([0.75 / 100] * 100 + [0.25 / 300] * 300)
