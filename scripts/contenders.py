@@ -66,6 +66,8 @@ class Contender:
         def work() -> None:
             self.logits = self.run()
 
+        if hasattr(self, "forward"):  # or the engine would reuse the last round's clean pass
+            self.forward(-self.images[:1], self.patches[:1], [0])
         return running.seconds(work, self.device) / len(self.images)
 
     def outcome(self) -> tuple[object, float]:

@@ -67,6 +67,7 @@ class SparsePasses:
     def _allocate(self) -> None:
         self.places: dict[Stage, tuple[Tensor, int, int]] = {}  # frees the old ones first
         self.programs: dict[tuple[int, tuple[int, ...]], Program] = {}
+        self.held: set[int] = set()  # how many images' clean maps are complete, if any
         self.recorder = Recorder(self.device) if self.device.type == "cuda" else None
         # The clean maps get no more room than the variants' slots.
         room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image
@@ -83,12 +84,17 @@ class SparsePasses:
         kept = list(self._blocks(count, positions)) if room >= 0 else None
         # What is kept must not refer to `self`. In a cycle, the buffers and graphs of a rejected
         # candidate would wait for the garbage collector, which may run in a recording or a fork.
-        blocks = kept or self._blocks(count, positions)
+        blocks, held = kept or self._blocks(count, positions), self.held
 
         def program(images: Tensor, patches: Tensor) -> Tensor:
-            pixels.copy_(as_rows(images))
-            for step in clean_steps:
-                step()
+            rows = as_rows(images).to(pixels.dtype)
+            # More positions of the same images need no second clean pass. A GPU would wait to know.
+            if not (count in held and rows.is_cpu and torch.equal(rows, pixels)):
+                held.clear()
+                pixels.copy_(rows)
+                for step in clean_steps:
+                    step()
+                held.add(count)
             outputs = [block(patches) for block in blocks]
             return torch.cat(outputs).unflatten(0, (count, len(positions)))
 

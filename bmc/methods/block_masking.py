@@ -18,7 +18,9 @@ from bmc.models.classifier import Classifier
 from bmc.scores import paper_score
 
 FIRST_ROUND = 16  # fewer positions can all miss a small object, and stop at σ ≈ 0
-VOTE_MARGIN = 3.0  # standard errors by which the winner must lead
+# Standard errors by which the winner must lead. They assume random positions; spread ones err less.
+VOTE_MARGIN = 1.25
+LARGE_IMAGE = 128 * 128  # pixels from which one image's round keeps a CPU busy
 KEPT_PROBABILITIES = {"cpu": 2**22, "cuda": 2**25}  # held until their images' votes are known
 
 
@@ -105,6 +107,8 @@ class BlockMasking(Method):
         patches = self.classifier.preprocessing.normalise(patches)
         per_image = sum(len(spots) for spots, _ in self._rounds) * self.classifier.num_classes
         group = power_of_two_below(KEPT_PROBABILITIES[self.device.type] // per_image)
+        if self.tolerance and inputs.is_cpu and math.prod(self.grid.size) >= LARGE_IMAGE:
+            group = 1  # so that all its rounds share one clean pass
         parts = list(map(self._vote, inputs.split(group), patches.split(group)))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 

@@ -204,3 +204,22 @@ def test_bad_inputs():
         forward(images[..., 1:], patches)
     with pytest.raises(bmc.BmcError, match="0 to 35"):
         forward(images, patches, [36])
+
+
+def test_clean_maps_are_reused_for_the_same_pixels_only():
+    network = small_network()
+    forward, plain = prepared(network, path="sparse"), prepared(network, path="plain")
+    images, patches = inputs_for(forward, 2)
+
+    def gathers(count, positions):
+        with torch.profiler.profile() as profile:
+            found = forward(images[:count], patches[:count], positions)
+        expected = plain(images[:count], patches[:count], positions)
+        assert torch.allclose(found, expected, atol=1e-4 * expected.abs().max())
+        return sum(event.name == "aten::index_select" for event in profile.events())
+
+    first = gathers(1, [3])
+    assert gathers(1, [3]) < first
+    images[0, 0, 5, 5] += 9
+    assert gathers(1, [3]) == first
+    gathers(2, [3]), gathers(1, [4]), gathers(2, [4])
