@@ -3,17 +3,19 @@
 #
 #   scripts/make_results.sh DATA_ROOT [STAGE...]
 #
-# DATA_ROOT holds cifar10/ and imagenet/. With no stage named, all run in order. Stages before
-# `publish` may run at the same time. RESNET20 may name a local copy of the published checkpoint.
+# DATA_ROOT holds cifar10/ and imagenet/. The stages are the functions below; with none named, all
+# but `adopt` run. Those that predict may run at the same time. RESNET20 may name a local copy of
+# the published checkpoint, and LIMIT the most images to compute of each set.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 data_root=${1:?usage: scripts/make_results.sh DATA_ROOT [STAGE...]}
 shift
 work=outputs/results
+stores="paper development sweeps drift"
 
 run() {
     bmc-run "data_root=$data_root" dataset.shift.source=generated dataset.ood.source=noise \
-        precision=bf16 report=false "$@"
+        precision=bf16 report=false "limit=${LIMIT:-null}" "$@"
 }
 on_cifar10() { run dataset=cifar10 "model.weights=${RESNET20:-null}" "$@"; }
 on_imagenet() { run dataset=imagenet dataset.count=900 "$@"; }
@@ -47,14 +49,48 @@ sweeps() {
         'dataset.shift.corruptions=[gaussian_blur,gaussian_noise,contrast,fog,pixelate]'
 }
 
-# The float32 reference for 300 of the ImageNet images above.
-drift=(out=$work/drift method=bmc precision=fp32 'split=[clean,shift]' dataset.count=150
-    dataset.shift.count=30 "$level3"
-    'dataset.shift.corruptions=[gaussian_noise,defocus_blur,contrast,fog,elastic_transform]')
-reference() {
-    on_imagenet "${drift[@]}"
+# 300 of the ImageNet images above, in float32: on the full grid, and with each approximation.
+drift() {
+    local images=(out=$work/drift method=bmc precision=fp32 'split=[clean,shift]' dataset.count=150
+        dataset.shift.count=30 "$level3"
+        'dataset.shift.corruptions=[gaussian_noise,defocus_blur,contrast,fog,elastic_transform]')
+    on_imagenet "${images[@]}"
+    on_imagenet "${images[@]}" method.tolerance=0.02
+    on_imagenet "${images[@]}" method.budget=32
 }
 
-for stage in "$@"; do
+# Start from the published predictions, and compute only what they lack.
+adopt() {
+    for store in $stores; do
+        mkdir -p $work/$store
+        cp -rn results/$store/predictions $work/$store
+    done
+}
+
+publish() {
+    for store in $stores; do
+        rm -rf results/$store
+        python scripts/compact_store.py $work/$store results/$store --bits 8
+    done
+}
+
+# From results/ alone: this stage needs no data or weights.
+analyse() {
+    bmc-report results/paper
+    bmc-report results/sweeps
+    python scripts/drift.py results/drift results/paper --out results/speed/drift.csv
+    for dataset in cifar10 imagenet; do
+        local fit=(bmc-fit results/development --where dataset=$dataset) to=results/scores/$dataset
+        for kind in fitted fitted_vanilla temperature; do
+            "${fit[@]}" --kind $kind --out $to/$kind.json
+        done
+        "${fit[@]}" --kind temperature --clean-only --out $to/temperature_clean.json
+        python scripts/compare_scores.py results/paper --where dataset=$dataset \
+            --fitted $to/*.json --leave-out-fitting-images --out $to/comparison.csv
+    done
+}
+
+all="cifar10 imagenet cifar10_development imagenet_development sweeps drift publish analyse"
+for stage in ${*:-$all}; do
     "$stage"
 done
