@@ -44,19 +44,18 @@ imagenet_development() {
 }
 
 sweeps() {
-    on_cifar10 out=$work/sweeps 'method.mask=[2,3,5]' 'method.placement=[auto,every_layer]' \
+    on_cifar10 out=$work/sweeps method=bmc 'method.mask=[2,3,5]' \
         'split=[clean,shift]' dataset.count=500 dataset.shift.count=100 "$level3" \
         'dataset.shift.corruptions=[gaussian_blur,gaussian_noise,contrast,fog,pixelate]'
 }
 
-# 300 of the ImageNet images above, in float32: on the full grid, and with each approximation.
+# 300 of the ImageNet images above, in float32: on the full grid, and with a tolerance.
 drift() {
     local images=(out=$work/drift method=bmc precision=fp32 'split=[clean,shift]' dataset.count=150
         dataset.shift.count=30 "$level3"
         'dataset.shift.corruptions=[gaussian_noise,defocus_blur,contrast,fog,elastic_transform]')
     on_imagenet "${images[@]}"
     on_imagenet "${images[@]}" method.tolerance=0.02
-    on_imagenet "${images[@]}" method.budget=32
 }
 
 # Start from the published predictions, and compute only what they lack.
