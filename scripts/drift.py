@@ -77,7 +77,7 @@ def main() -> None:
     options = parser.parse_args()
     with plain_errors():
         table = compare(options.stores, options.dataset)
-    print(table.to_string(index=False, float_format="%.4g"))
+    print(table.to_string(index=False, float_format="{:.4g}".format))
     if options.out:
         table.to_csv(options.out, index=False, float_format="%.4g")
 
