@@ -98,6 +98,11 @@ def measure(options: argparse.Namespace) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def add_rows(table: pd.DataFrame, path: Path) -> None:
+    earlier = [pd.read_csv(path)] if path.exists() else []
+    pd.concat([*earlier, table]).to_csv(path, index=False, float_format="%.4g")
+
+
 def main() -> None:
     options = parse()
     table = measure(options)
@@ -110,8 +115,7 @@ def main() -> None:
             f"{torch.get_num_threads()} CPU threads" if on_cpu else torch.cuda.get_device_name()
         )
         table[["torch", "images", "rounds"]] = torch.__version__, options.images, options.rounds
-        earlier = [pd.read_csv(options.out)] if options.out.exists() else []
-        pd.concat([*earlier, table]).to_csv(options.out, index=False, float_format="%.4g")
+        add_rows(table, options.out)
 
 
 if __name__ == "__main__":

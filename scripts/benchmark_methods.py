@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
+from benchmark import add_rows
 
 import bmc
 from bmc.data.imagenet import ImageNet
@@ -97,8 +98,7 @@ def main() -> None:
     table["speedup"] = replaced / table.plain_passes
     print(table.to_string(index=False, float_format="%.4g"))
     if options.out:
-        earlier = [pd.read_csv(options.out)] if options.out.exists() else []
-        pd.concat([*earlier, table]).to_csv(options.out, index=False, float_format="%.4g")
+        add_rows(table, options.out)
 
 
 if __name__ == "__main__":

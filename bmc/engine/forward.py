@@ -173,8 +173,7 @@ class MaskedForward:
         count = passes.batch // len(positions)
         inputs = image.expand(count, -1, -1, -1), patch.expand(count, -1, -1, -1)
         times: list[float] = []
-        cold = int(passes.batch > len(self.grid.landmarks))  # or the check has warmed it up
-        cold += image.is_cuda  # the next run records a graph
+        cold = 1 + image.is_cuda  # one run warms up, and on a GPU the next records a graph
         while len(times) <= cold or (len(times) < 5 and sum(times[cold:]) < 0.1):
             times.append(
                 running.seconds(lambda: self._run(passes, *inputs, positions), self.device)

@@ -55,7 +55,7 @@ class SparsePasses:
         if self._allocated != self.batch:
             self._allocate()
         positions = tuple(positions)
-        fitting = max(1, min(self.batch // len(positions), self.most_images))
+        fitting = min(self.batch // len(positions), self.most_images)
         outputs, done = [], 0
         while done < len(images):
             count = power_of_two_below(min(fitting, len(images) - done))
