@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, hashing them, and where downloads are kept."""
+"""Writing files whole or not at all, hashing and naming them, and where downloads are kept."""
 
 import hashlib
 import os
@@ -25,6 +25,11 @@ def written_atomically(path: Path) -> Iterator[Path]:
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def name_as_text(name: str | Path) -> str:
+    """A file's name may hold bytes that are not UTF-8, which no table could store."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def cache_folder() -> Path:

@@ -23,9 +23,9 @@ def sensitivity_map(position_probs: np.ndarray, grid: "Grid") -> np.ndarray:
     `position_probs` is one image's row of `Prediction.position_probs`.
     """
     probs = np.asarray(position_probs, dtype=np.float64).reshape(grid.shape)
-    rows, columns = (_coverage(starts, grid.mask) for starts in (grid.tops, grid.lefts))
-    total = rows @ np.nan_to_num(probs - np.nanmedian(probs)) @ columns.T
-    masks = rows @ np.isfinite(probs) @ columns.T
+    rows, columns = (axis.double().numpy() for axis in grid.coverage())
+    total = rows.T @ np.nan_to_num(probs - np.nanmedian(probs)) @ columns
+    masks = rows.T @ np.isfinite(probs) @ columns
     return np.divide(total, masks, out=np.full_like(total, np.nan), where=masks > 0)
 
 
@@ -51,9 +51,3 @@ def save_sensitivity_picture(
     figure.suptitle("\n".join(lines), fontsize=11, parse_math=False)
     with written_atomically(Path(path)) as draft:
         figure.savefig(draft, format="png", dpi=110, bbox_inches="tight")
-
-
-def _coverage(starts: "np.ndarray | tuple[int, ...]", mask: int) -> np.ndarray:
-    """[side, positions] 1 where a mask covers a pixel. The last mask is flush with the edge."""
-    offsets = np.arange(starts[-1] + mask)[:, None] - np.asarray(starts)
-    return ((offsets >= 0) & (offsets < mask)).astype(np.float64)

@@ -12,9 +12,9 @@ import pandas as pd
 from bmc import metrics, scores
 from bmc.calibration import selection
 from bmc.calibration.fitted import FittedScore, binding
-from bmc.calibration.selection import CLEAN, FITTING_CORRUPTIONS
+from bmc.calibration.selection import FITTING_CORRUPTIONS
 from bmc.errors import BmcError
-from bmc.store import Series, SetName, Store
+from bmc.store import CLEAN, Series, SetName, Store
 from bmc.store.layout import digest
 
 BEST_METHOD = "best method"

@@ -10,9 +10,9 @@ from bmc.calibration import selection
 from bmc.calibration.features import DISTRIBUTION_FEATURES, MASKING_FEATURES
 from bmc.calibration.fitted import KINDS, FittedScore, binding, image_digest
 from bmc.calibration.formulas import Logistic, Temperature
-from bmc.calibration.selection import CLEAN, FITTING_CORRUPTIONS
+from bmc.calibration.selection import FITTING_CORRUPTIONS
 from bmc.errors import BmcError
-from bmc.store import Results, Series, SetName, Store
+from bmc.store import CLEAN, Results, Series, SetName, Store
 
 CLEAN_SHARE = 0.75
 """Of a fit's weight. With less, scores on clean images come out too low."""

@@ -9,11 +9,10 @@ import numpy as np
 from bmc.data.corruptions import LEFT_OUT_BY_THE_PAPER
 from bmc.errors import BmcError
 from bmc.prediction import Prediction
-from bmc.store import Results, Series, SetName, Store
+from bmc.store import CLEAN, Results, Series, SetName, Store
 
 FITTING_CORRUPTIONS = LEFT_OUT_BY_THE_PAPER
 """So that the paper's own 16 remain a test."""
-CLEAN = SetName("clean")
 _ARRAYS = [field.name for field in fields(Prediction) if field.name != "position_probs"]
 
 

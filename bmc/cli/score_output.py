@@ -1,13 +1,12 @@
 """What bmc-score leaves behind: a table, a few lines in the terminal, and sensitivity maps."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bmc.files import written_atomically
+from bmc.files import name_as_text, written_atomically
 from bmc.prediction import Prediction
 from bmc.spreadsheet import write_csv
 from bmc.store.layout import digest
@@ -25,7 +24,7 @@ def score_table(
     labels = prediction.label.tolist()
     return pd.DataFrame(
         {
-            "path": [_text(path) for path in paths],
+            "path": [name_as_text(path) for path in paths],
             "label": labels,
             "class_name": [class_names[k] if class_names else str(k) for k in labels],
             "confidence": confidence,
@@ -65,11 +64,6 @@ def map_title(row: pd.Series) -> str:
         f"{_printable(row['path'])}\n{_printable(row['class_name'])}: {row['score']} score "
         f"{row['confidence']:.2f}, {row['votes']} of {row['positions']} votes"
     )
-
-
-def _text(path: Path) -> str:
-    """Valid text whatever bytes the name holds."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _printable(text: str) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from bmc.data.decoding import open_benchmark_image, open_image
 from bmc.data.sets import Fit, ImageSet, digest
 from bmc.errors import MissingError, UnreadableImageError
-from bmc.files import file_digest
+from bmc.files import file_digest, name_as_text
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
@@ -83,7 +83,7 @@ def image_files(paths: Iterable[Path | str]) -> FileSet:
             found.setdefault(str(absolute / file), (str(folder / file), file))
     names = [name for _, name in found.values()]
     # Namesakes are told apart by a hash, since a store names no folder of the machine.
-    hashed = [f"{digest(_as_text(path))[:12]}/{name}" for path, (_, name) in found.items()]
+    hashed = [f"{digest(name_as_text(path))[:12]}/{name}" for path, (_, name) in found.items()]
     ids = file_ids(_unique(names, hashed))
     return FileSet(Path(), [given for given, _ in found.values()], ids)
 
@@ -113,7 +113,7 @@ def is_image_name(name: str) -> bool:
 
 def file_ids(files: Sequence[str]) -> list[str]:
     """The same however accents are composed, unless that alone tells two files apart."""
-    names = [_as_text(file) for file in files]
+    names = [name_as_text(file) for file in files]
     return _unique([unicodedata.normalize("NFC", name) for name in names], names)
 
 
@@ -124,13 +124,8 @@ def _unique(names: Sequence[str], otherwise: Sequence[str]) -> list[str]:
     ]
 
 
-def _as_text(name: str) -> str:
-    """A file's name may hold bytes that are not UTF-8, which the store could not write."""
-    return os.fsencode(name).decode(errors="backslashreplace")
-
-
 def stored_name(*paths: Path) -> str:
     """The first path's name, and enough of a hash of all to tell `cats/val` from `dogs/val`."""
     whole = [path.resolve() for path in paths]
     name = whole[0].stem if whole[0].is_file() else whole[0].name
-    return f"{_as_text(name)}-{digest(*map(str, whole))[:6]}"
+    return f"{name_as_text(name)}-{digest(*map(str, whole))[:6]}"

@@ -59,6 +59,15 @@ class Grid:
         row, column = divmod(position, len(self.lefts))
         return self.tops[row], self.lefts[column]
 
+    def coverage(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """[grid rows, height] and [grid columns, width]: whether a mask there covers a pixel."""
+
+        def along(starts: tuple[int, ...], side: int) -> torch.Tensor:
+            offsets = torch.arange(side) - torch.tensor(starts)[:, None]
+            return (offsets >= 0) & (offsets < self.mask)
+
+        return along(self.tops, self.size[0]), along(self.lefts, self.size[1])
+
     @property
     def landmarks(self) -> tuple[int, ...]:
         """Opposite corners, two edges and the centre: where padding and strides go wrong."""

@@ -46,7 +46,7 @@ class Stage:
 def lower(graph: fx.Graph, grid: Grid, tf32: bool) -> list[Stage]:
     """The stages from the input up to the first operation that is not known."""
     (image,) = graph.find_nodes(op="placeholder")
-    stages = {image: Stage(image, None, (), Region.of_mask(grid))}
+    stages = {image: Stage(image, None, (), Region(*grid.coverage()))}
     for node in graph.nodes:
         if node.op in ("placeholder", "get_attr") or not isinstance(node.meta.get("val"), Tensor):
             continue

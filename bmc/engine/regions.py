@@ -12,8 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bmc.engine.grid import Grid
-
 PADDING = -1  # the coordinate of a tap outside the image; it reads row 0, which is all zeros
 
 
@@ -31,14 +29,6 @@ class Region:
     """[grid rows, height] whether a mask in that row of the grid reaches that row of pixels."""
     xs: Tensor
     """[grid columns, width] the same for columns."""
-
-    @classmethod
-    def of_mask(cls, grid: Grid) -> "Region":
-        def covered(starts: tuple[int, ...], side: int) -> Tensor:
-            offsets = torch.arange(side) - torch.tensor(starts)[:, None]
-            return (offsets >= 0) & (offsets < grid.mask)
-
-        return cls(covered(grid.tops, grid.size[0]), covered(grid.lefts, grid.size[1]))
 
     def through(self, taps_y: Tensor, taps_x: Tensor) -> "Region":
         """The outputs that read a reached input."""

@@ -110,7 +110,7 @@ def _class_names(source: str | Path | Sequence[str]) -> list[str]:
     if isinstance(source, str | Path):
         from bmc.data.tables import read_class_names
 
-        return read_class_names(Path(source).expanduser())
+        return read_class_names(source)
     return [str(name) for name in source]
 
 

@@ -13,7 +13,6 @@ from bmc.report import naming
 from bmc.report.studies import Entry, Images, Study
 from bmc.store import SetName
 
-CLEAN = SetName("clean")
 BLUR = SetName("shift", "gaussian_blur", 3)
 """The one distortion under which the paper plots accuracy against confidence."""
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from bmc import metrics
 from bmc.metrics import Bootstrap, Interval
-from bmc.report.comparisons import CLEAN, Comparison, Comparisons
+from bmc.report.comparisons import Comparison, Comparisons
 from bmc.report.studies import Entry, Images, Study
-from bmc.store import SetName
+from bmc.store import CLEAN, SetName
 
 HIGH_CONFIDENCE = 0.9
 ENTROPY_BINS = 40

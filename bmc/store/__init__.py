@@ -1,10 +1,11 @@
 """Predictions on disk, as Parquet. Nothing here imports torch."""
 
 from bmc.store.reading import Store
-from bmc.store.records import Inference, Listing, Results, Series, SetName, Subject
+from bmc.store.records import CLEAN, Inference, Listing, Results, Series, SetName, Subject
 from bmc.store.writing import StoreWriter
 
 __all__ = [
+    "CLEAN",
     "Inference",
     "Listing",
     "Results",

@@ -23,6 +23,9 @@ class SetName:
         return "-".join(str(value) for value in fields if value)
 
 
+CLEAN = SetName("clean")
+
+
 @dataclass(frozen=True)
 class Subject:
     """What all the methods of one run share."""

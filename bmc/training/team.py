@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import joblib
 import torch
 from torch import Tensor, distributed, nn
 
@@ -34,8 +35,7 @@ class Team:
                 distributed.broadcast(buffer, 0)
 
     def default_workers(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(16, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        return min(16, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 @contextmanager
