@@ -22,8 +22,9 @@ import bmc
 from bmc.data.imagenet import ImageNet
 from bmc.engine import running
 from bmc.methods.base import Method, resolve_device
+from bmc.store import Store
 
-CORRUPTIONS = ["gaussian_noise", "defocus_blur", "contrast", "fog", "elastic_transform"]
+DRIFT = Path(__file__).parents[1] / "results" / "drift"
 METHODS = {
     "vanilla": bmc.Vanilla,
     "mc_dropout": bmc.MCDropout,
@@ -33,8 +34,9 @@ PLAIN_PASSES = 64  # timed a round; the loop's cost is in proportion to its pass
 
 
 def load(classifier: bmc.Classifier, root: Path, count: int) -> tuple[torch.Tensor, list[str]]:
-    shift = {"source": "generated", "corruptions": CORRUPTIONS, "severities": [3]}
-    shift["count"] = max(1, count // 2 // len(CORRUPTIONS))
+    corruptions = [name.corruption for name in Store(DRIFT).series()[0].asked if name.corruption]
+    shift = {"source": "generated", "corruptions": corruptions, "severities": [3]}
+    shift["count"] = max(1, count // 2 // len(corruptions))
     dataset = ImageNet("imagenet", root, count=count // 2, shift=shift)
     sets = dataset.sets(["clean", "shift"], model=classifier)
     fit = classifier.preprocessing.fit

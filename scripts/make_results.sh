@@ -49,13 +49,14 @@ sweeps() {
         'dataset.shift.corruptions=[gaussian_blur,gaussian_noise,contrast,fog,pixelate]'
 }
 
-# 300 of the ImageNet images above, in float32: on the full grid, and with a tolerance.
+# 300 of the ImageNet images above, in float32: on the full grid, with a tolerance and a budget.
 drift() {
     local images=(out=$work/drift method=bmc precision=fp32 'split=[clean,shift]' dataset.count=150
         dataset.shift.count=30 "$level3"
         'dataset.shift.corruptions=[gaussian_noise,defocus_blur,contrast,fog,elastic_transform]')
     on_imagenet "${images[@]}"
     on_imagenet "${images[@]}" method.tolerance=0.02
+    on_imagenet "${images[@]}" method.budget=32
 }
 
 # Start from the published predictions, and compute only what they lack.
