@@ -92,13 +92,11 @@ class Contender:
             (True, False): (64, 128, 256, 512),
             (True, True): (512, 1024, 2048, 4096, 8192),
         }[on_gpu, small]
-        costs = {}
-        for size in sizes:
+        costs = dict.fromkeys(sizes, float("inf"))
+        for size in sizes * 4:  # in turns, so that a slow spell cannot hide the best size
             inputs = self.images[:1].repeat(size, 1, 1, 1)
-            times = [
-                running.seconds(lambda x=inputs: self.network(x), self.device) for _ in range(4)
-            ]
-            costs[size] = min(times) / size
+            seconds = running.seconds(lambda x=inputs: self.network(x), self.device)
+            costs[size] = min(costs[size], seconds / size)
         return min(costs, key=costs.get)
 
     def peak_flops(self, precision: str) -> float:
