@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
         print(summary(table))
         if options.out:
-            write_csv(table, options.out, float_format="%.4f")
+            write_csv(table, options.out, float_format="%.6g")
             print(f"Wrote {options.out}")
 
 

@@ -19,14 +19,9 @@ from bmc.store.layout import digest
 
 BEST_METHOD = "best method"
 """Of the paper's methods in the store, the one with the lowest median shifted ECE."""
-METRICS = (
-    "clean_accuracy",
-    "clean_ece",
-    "shifted_ece",
-    "pooled_ece",
-    "clean_auroc",
-    "shifted_auroc",
-)
+_COMPARED = ("clean_ece", "shifted_ece", "pooled_ece", "clean_auroc", "shifted_auroc")
+METRICS = ("clean_accuracy", *_COMPARED, "chance_ece")
+CHANCE_DRAWS = 200
 _METHODS = ("vanilla", "mc_dropout", "bmc", "ensemble")
 
 Resampled = dict[str, np.ndarray]
@@ -52,7 +47,8 @@ def compare_scores(
     """One row per score and statistic: its own value, or a difference or ratio `versus` another.
 
     Shifted ECE is the median over corruptions and levels. Pooled ECE and shifted AUROC take
-    all their images as one set.
+    all their images as one set. Chance ECE is the shifted ECE that the score would have on sets
+    this small if it were perfectly calibrated.
     The fitting corruptions are left out, and all scores are measured on the same images.
     """
     store, where = Store(out), where or {}
@@ -179,7 +175,18 @@ def _measure(
             measured[score]["pooled_ece"] = resample(metrics.ece, *pooled, bins=bins)
             measured[score]["shifted_ece"] = np.median(by_set, axis=0)
             measured[score]["shifted_auroc"] = resample(metrics.auroc, *pooled)
+            measured[score]["chance_ece"] = _chance_ece([one[1] for one in shifted], bins)
     return measured
+
+
+def _chance_ece(confidences: Sequence[np.ndarray], bins: int) -> np.ndarray:
+    """The mean over draws in which each image is right as often as its score says, then each."""
+    random = np.random.default_rng(0)
+    draws = [
+        np.median([metrics.ece(one, random.random(len(one)) < one, bins) for one in confidences])
+        for _ in range(CHANCE_DRAWS)
+    ]
+    return np.array([np.mean(draws), *draws])
 
 
 def _rows(entries: Sequence[_Entry], measured: Mapping[str, Resampled]) -> Iterator[dict[str, Any]]:
@@ -202,7 +209,7 @@ def _rows(entries: Sequence[_Entry], measured: Mapping[str, Resampled]) -> Itera
         for rival, theirs in rivals.items():
             if rival == entry.name or (entry.name in methods and rival != "vanilla"):
                 continue
-            for metric in (metric for metric in METRICS[1:] if metric in theirs):
+            for metric in (metric for metric in _COMPARED if metric in theirs):
                 if metric in ("shifted_ece", "pooled_ece"):
                     yield row(entry.name, metric, "ratio", rival, own[metric] / theirs[metric])
                 else:

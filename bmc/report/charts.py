@@ -117,11 +117,13 @@ def _accuracy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
         Panel("curves", x_label, "Accuracy at confidence ≥ τ (%)", _each(comparison, accuracy)),
         Panel("curves", x_label, "Images at confidence ≥ τ (%)", _each(comparison, share)),
     ]
-    caption = f"An accuracy curve ends where fewer than {FEWEST_KEPT} images remain."
-    title = "Accuracy against confidence"
-    return Chart(
-        name, title, _subtitle(estimates, comparison), panels, caption, comparison.scope.split
+    subtitle = f"{_subtitle(estimates, comparison)}; accuracy needs {FEWEST_KEPT} images"
+    caption = (
+        f"An accuracy curve ends where fewer than {FEWEST_KEPT} images remain. A method can lead "
+        "on the left just by keeping fewer images; the risk-coverage figure evens that out."
     )
+    title = "Accuracy against confidence"
+    return Chart(name, title, subtitle, panels, caption, comparison.scope.split)
 
 
 def _ece_boxes(estimates: Estimates, comparison: Comparison, name: str) -> Chart:

@@ -52,6 +52,16 @@ def test_values_equal_direct_computation_on_the_papers_corruptions(held_out, fit
     assert set(table["shifted_images"]) == {3 * 600}
 
 
+def test_chance_ece_matches_the_normal_approximation(held_out, fitted, table):
+    def expected(confidence):  # each bin's gap is about normal, and E|N(0, v)| = √(2v/π)
+        variance = np.bincount(metrics.bin_index(confidence, 15), confidence * (1 - confidence))
+        return np.sqrt(2 * variance / np.pi).sum() / len(confidence)
+
+    _, *shifted = outcomes(held_out, fitted[0])
+    median = np.median([expected(confidence) for confidence, _ in shifted])
+    assert table.loc[("fitted", "chance_ece", ""), "value"] == pytest.approx(median, rel=0.07)
+
+
 def test_ratios_are_against_the_best_method_and_the_baselines(table):
     def shifted(score, versus=""):
         return table.loc[(score, "shifted_ece", versus), "value"]
