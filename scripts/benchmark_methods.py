@@ -34,7 +34,8 @@ PLAIN_PASSES = 64  # timed a round; the loop's cost is in proportion to its pass
 
 
 def load(classifier: bmc.Classifier, root: Path, count: int) -> tuple[torch.Tensor, list[str]]:
-    corruptions = [name.corruption for name in Store(DRIFT).series()[0].asked if name.corruption]
+    drift = Store(DRIFT)
+    corruptions = [name.corruption for name in drift.sets(drift.series()[0]) if name.corruption]
     shift = {"source": "generated", "corruptions": corruptions, "severities": [3]}
     shift["count"] = max(1, count // 2 // len(corruptions))
     dataset = ImageNet("imagenet", root, count=count // 2, shift=shift)

@@ -20,7 +20,7 @@ from scipy.special import log_softmax
 
 from bmc.prediction import Prediction
 from bmc.report.paper import EXPERIMENTS
-from bmc.store import Inference, Listing, SetName, StoreWriter, Subject
+from bmc.store import CLEAN, Inference, Listing, SetName, StoreWriter, Subject
 
 # Classes, mask positions, corruption types and levels.
 SHAPES = {
@@ -52,7 +52,7 @@ def write_store(out: Path) -> None:
         corruptions = ["gaussian_blur", *(f"type_{index}" for index in range(1, types))]
         shifted = [SetName("shift", c, s, origins["shift"]) for c in corruptions for s in levels]
         counts = dict.fromkeys(shifted, images["shift"] // len(shifted))
-        counts[SetName("clean")] = images["clean"]
+        counts[CLEAN] = images["clean"]
         counts[SetName("ood", origin=origins["ood"])] = images["ood"]
         total += sum(counts.values())
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bmc.store import Inference, Listing, SetName, StoreWriter, Subject
+from bmc.store import CLEAN, Inference, Listing, StoreWriter, Subject
 from scripts.drift import compare
 from tests.support.scores import overconfident
 from tests.support.stores import add_results
@@ -15,7 +15,7 @@ def test_drift_is_measured_on_shared_images_of_the_same_mask(tmp_path):
         prediction.mu[:] = 0.5 + change
         subject = Subject("toy", "net", "w", description={"preprocessing": {"size": [8, 8]}})
         writer = StoreWriter(tmp_path / store, subject)
-        add_results(writer, inference, SetName("clean"), Listing(*[names] * 3, labels), prediction)
+        add_results(writer, inference, CLEAN, Listing(*[names] * 3, labels), prediction)
 
     add("a", Inference("bmc", {"mask": 3, "hop": 1}, "bf16"), 50, 0.02)
     add("a", Inference("bmc", {"mask": 5, "hop": 1}, "bf16"), 50, 0.2)
