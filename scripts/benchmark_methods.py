@@ -19,9 +19,11 @@ import yaml
 from benchmark import add_rows
 
 import bmc
+from bmc import runtime
 from bmc.data.imagenet import ImageNet
-from bmc.engine import running
-from bmc.methods.base import Method, resolve_device
+from bmc.engine import networks
+from bmc.methods.base import Method
+from bmc.runtime import resolve_device
 from bmc.store import Store
 
 DRIFT = Path(__file__).parents[1] / "results" / "drift"
@@ -52,12 +54,12 @@ def build(classifier: bmc.Classifier, variant: str) -> Method:
 
 
 def plain_pass_seconds(classifier: bmc.Classifier, pixels: torch.Tensor, batch: int) -> float:
-    device, calls = running.device_of(classifier.network), max(1, PLAIN_PASSES // batch)
+    device, calls = networks.device_of(classifier.network), max(1, PLAIN_PASSES // batch)
     inputs = classifier.preprocessing.normalise(pixels[:1].to(device)).repeat(batch, 1, 1, 1)
     inputs = inputs.contiguous()
     with torch.no_grad():
         classifier.network(inputs)
-        total = running.seconds(lambda: [classifier.network(inputs) for _ in range(calls)], device)
+        total = runtime.seconds(lambda: [classifier.network(inputs) for _ in range(calls)], device)
     return total / (calls * batch)
 
 
@@ -77,7 +79,7 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     options, device = parse(), resolve_device("auto")
-    running.keep_freed_memory()
+    runtime.keep_freed_memory()
     classifier = bmc.load_classifier(options.network)
     classifier.network.to(device)
     pixels, ids = load(classifier, options.root, options.count)
@@ -90,7 +92,7 @@ def main() -> None:
         plain.append(plain_pass_seconds(classifier, pixels, options.plain_batch))
         for variant, method in methods.items():
             work = functools.partial(method, pixels[chosen], [ids[i] for i in chosen])
-            seconds[variant] += running.seconds(work, device) / len(ids)
+            seconds[variant] += runtime.seconds(work, device) / len(ids)
 
     table = pd.DataFrame({"network": options.network, "variant": [*methods], "images": len(ids)})
     table["seconds"] = [*seconds.values()]

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from bmc.cli.exits import plain_errors
 from bmc.errors import BmcError
-from bmc.store import Store, tables
+from bmc.store import Store, parquet
 from bmc.store.layout import Layout
 
 FLOAT32_MANTISSA_BITS = 23
@@ -30,11 +30,11 @@ def rounded(values: np.ndarray, bits: int) -> np.ndarray:
 
 
 def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: int) -> None:
-    columns = [name for name in tables.PART.names if name != "position_probs"]
+    columns = [name for name in parquet.PART.names if name != "position_probs"]
     footers = [
         json.loads(pq.read_metadata(path).metadata[b"bmc"])
-        for path in tables.part_files(folder)
-        if tables.read_part(path, ["id"]) is not None
+        for path in parquet.part_files(folder)
+        if parquet.read_part(path, ["id"]) is not None
     ]
     distinct = {json.dumps(footer["provenance"]): footer["provenance"] for footer in footers}
     provenance = {"log_probs_mantissa_bits": bits, "compacted_from": list(distinct.values())}
@@ -44,17 +44,17 @@ def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: in
     def write() -> None:
         path = destination / f"{next(numbers):04d}-compact.parquet"
         about = footers[0] | {"provenance": provenance}
-        tables.write_table(path, pa.concat_tables(held), about, ZSTD_LEVEL)
+        parquet.write_table(path, pa.concat_tables(held), about, ZSTD_LEVEL)
         held.clear()
 
-    manifest = pa.concat_tables(map(tables.read_manifest, manifests))
-    for _, rows in tables.PartIndex(folder, manifest).pieces(np.arange(len(manifest)), columns):
+    manifest = pa.concat_tables(map(parquet.read_manifest, manifests))
+    for _, rows in parquet.PartIndex(folder, manifest).pieces(np.arange(len(manifest)), columns):
         values = {name: rows[name] for name in columns} | {
-            "log_probs": tables.to_lists(rounded(tables.to_matrix(rows["log_probs"]), bits)),
+            "log_probs": parquet.to_lists(rounded(parquet.to_matrix(rows["log_probs"]), bits)),
             "position_probs": [None] * len(rows),
         }
-        held.append(pa.table(values, schema=tables.PART))
-        if sum(table.nbytes for table in held) >= tables.PART_BYTES:
+        held.append(pa.table(values, schema=parquet.PART))
+        if sum(table.nbytes for table in held) >= parquet.PART_BYTES:
             write()
     if held:
         write()

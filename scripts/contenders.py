@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 import bmc
-from bmc.data.files import image_files
-from bmc.engine import running
+from bmc import runtime
+from bmc.data.file_sets import image_files
 from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
 from bmc.engine.plain import WholePasses
@@ -37,7 +37,7 @@ class Contender:
     def __init__(self, setup: Setup) -> None:
         torch.set_grad_enabled(False)
         torch.backends.cudnn.benchmark = True
-        running.keep_freed_memory()  # the engine does so, and it helps the others as much
+        runtime.keep_freed_memory()  # the engine does so, and it helps the others as much
         self.device = torch.device(setup.device)
         classifier = _untrained(setup.network) if setup.untrained else None
         classifier = classifier or bmc.load_classifier(setup.network, weights=setup.weights)
@@ -68,7 +68,7 @@ class Contender:
 
         if hasattr(self, "forward"):  # or the engine would reuse the last round's clean pass
             self.forward(-self.images[:1], self.patches[:1], [0])
-        return running.seconds(work, self.device) / len(self.images)
+        return runtime.seconds(work, self.device) / len(self.images)
 
     def outcome(self) -> tuple[object, float]:
         """The last logits, and the peak memory in GB: the GPU's, or else the whole process's."""
@@ -95,7 +95,7 @@ class Contender:
         costs = dict.fromkeys(sizes, float("inf"))
         for size in sizes * 4:  # in turns, so that a slow spell cannot hide the best size
             inputs = self.images[:1].repeat(size, 1, 1, 1)
-            seconds = running.seconds(lambda x=inputs: self.network(x), self.device)
+            seconds = runtime.seconds(lambda x=inputs: self.network(x), self.device)
             costs[size] = min(costs[size], seconds / size)
         return min(costs, key=costs.get)
 
@@ -103,7 +103,7 @@ class Contender:
         """The best rate of a large matrix product and a large convolution on this machine."""
         on_gpu = self.device.type == "cuda"
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
-        options = {"device": self.device, "dtype": running.DTYPES[precision]}
+        options = {"device": self.device, "dtype": runtime.DTYPES[precision]}
         side = 8192 if on_gpu else 2048
         matrix = torch.randn(side, side, **options)
         maps = torch.randn(side // 32, 128, 16, 16, **options).to(memory_format=torch.channels_last)
@@ -113,7 +113,7 @@ class Contender:
             2 * len(maps) * 14**2 * layer.weight.numel(): lambda: layer(maps),
         }
         return max(
-            flops / running.seconds(work, self.device)
+            flops / runtime.seconds(work, self.device)
             for flops, work in trials.items()
             for _ in range(10)
         )
@@ -143,7 +143,7 @@ class Contender:
 
     def _dense(self, precision: str, batch: int) -> dict:
         """Inductor's freezing folds BatchNorm and packs the weights."""
-        dtype = running.DTYPES[precision]
+        dtype = runtime.DTYPES[precision]
         layout = {"dtype": dtype, "memory_format": torch.channels_last}
         compiled = torch.compile(
             self.network.to(**layout), dynamic=False, options={"freezing": True}

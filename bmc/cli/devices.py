@@ -16,8 +16,7 @@ from bmc.cli.launch import raise_errors, result_or_error
 from bmc.cli.run_job import build, run_job
 from bmc.cli.run_settings import RunSettings, as_list
 from bmc.errors import BmcError
-from bmc.methods.base import resolve_device
-from bmc.runner.loading import default_workers
+from bmc.runtime import all_gpus, default_workers, resolve_device, share_threads
 
 
 def run_on_devices(settings: RunSettings) -> float:
@@ -36,10 +35,6 @@ def run_on_devices(settings: RunSettings) -> float:
         with free_gpu(gpus, Path(hydra.runtime.output_dir).parent) as gpu:
             return run_job(_placed(settings, gpu, len(gpus)))
     return run_job(settings)
-
-
-def all_gpus() -> list[str]:
-    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
 
 
 def shards_by_device(settings: RunSettings) -> list[RunSettings]:
@@ -90,7 +85,7 @@ def _run_side_by_side(shards: list[RunSettings]) -> float:
 
 
 def _run_shard(index: int, shards: list[RunSettings], results: SimpleQueue) -> None:
-    torch.set_num_threads(max(1, torch.get_num_threads() // len(shards)))
+    share_threads(len(shards))
     results.put(result_or_error(run_job, shards[index]))
 
 

@@ -11,12 +11,13 @@ from bmc.data.benchmark import WILL_FETCH, Benchmark
 from bmc.downloads import is_offline
 from bmc.errors import BmcError, MissingError
 from bmc.evaluation import run_benchmark
-from bmc.methods.base import Method, resolve_device
+from bmc.methods.base import Method
 from bmc.methods.ensemble import Ensemble
 from bmc.models.classifier import Classifier
 from bmc.models.loading import default_size, missing_weights, pending_downloads
 from bmc.models.preprocessing import Preprocessing, height_and_width
 from bmc.runner.progress import say
+from bmc.runtime import resolve_device
 
 
 def run_job(settings: RunSettings) -> float:

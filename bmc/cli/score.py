@@ -4,7 +4,7 @@
 __lazy_modules__ = [
     "bmc.calibration",
     "bmc.cli.score_output",
-    "bmc.data.files",
+    "bmc.data.file_sets",
     "bmc.data.formats.samples",
     "bmc.data.listing",
     "bmc.files",
@@ -13,6 +13,7 @@ __lazy_modules__ = [
     "bmc.methods.vanilla",
     "bmc.models.loading",
     "bmc.runner",
+    "bmc.runtime",
     "bmc.sensitivity",
     "bmc.store",
     "filelock",
@@ -33,16 +34,17 @@ from bmc.calibration import FittedScore
 from bmc.cli.exits import plain_errors
 from bmc.cli.score_options import MASKING_FLAGS, MODEL_FLAGS, parser
 from bmc.cli.score_output import MAP_SUFFIX, listing, map_name, map_title, score_table, write_table
-from bmc.data.files import FileSet, hash_at_depth, image_files
+from bmc.data.file_sets import FileSet, hash_at_depth, image_files
 from bmc.data.formats.samples import BIT_DEPTHS
 from bmc.data.listing import log_skipped
 from bmc.errors import BmcError
 from bmc.files import file_digest
-from bmc.methods.base import Method, resolve_device
+from bmc.methods.base import Method
 from bmc.methods.block_masking import BlockMasking
 from bmc.methods.vanilla import Vanilla
 from bmc.models.loading import load_classifier
 from bmc.runner import run, set_name
+from bmc.runtime import resolve_device
 from bmc.sensitivity import save_sensitivity_picture, sensitivity_map
 from bmc.store import Results, Store
 

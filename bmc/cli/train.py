@@ -30,9 +30,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from bmc.cli.exits import plain_errors
 from bmc.cli.launch import hydra_parser, launch, raise_errors
-from bmc.methods.base import resolve_device
 from bmc.models.catalogue import Trained
 from bmc.models.preprocessing import height_and_width
+from bmc.runtime import resolve_device
 from bmc.training.recipe import Recipe
 from bmc.training.session import Options, train
 from bmc.training.tasks import task_for

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from bmc.data import svhn
 from bmc.data.classes import ModelClasses
 from bmc.data.corruptions import corrupted, require_opencv
-from bmc.data.files import image_files, stored_name
+from bmc.data.file_sets import image_files, stored_name
 from bmc.data.noise import NoiseSet
 from bmc.data.publications import AbsentError, read_all
 from bmc.data.sets import ImageSet, Shape

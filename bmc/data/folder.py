@@ -8,11 +8,11 @@ from typing import Any
 from bmc.data.benchmark import Benchmark
 from bmc.data.classes import ModelClasses, check_numbered_folders, class_indices
 from bmc.data.decoding import check_bit_depth
-from bmc.data.files import FileSet, file_ids, stored_name
+from bmc.data.file_sets import FileSet, file_ids, stored_name
+from bmc.data.label_files import read_label_list
 from bmc.data.listing import REPEATED, list_images, log_skipped, skipped_lines
 from bmc.data.publications import some
 from bmc.data.settings import as_path
-from bmc.data.tables import read_label_list
 from bmc.errors import BmcError, MissingError
 
 _LAYOUT = "dataset.root is a folder with one subfolder a class, or a CSV file of path and label."

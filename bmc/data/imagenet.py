@@ -11,11 +11,11 @@ import numpy as np
 from bmc.data.benchmark import Benchmark, Sample
 from bmc.data.classes import ModelClasses
 from bmc.data.decoding import open_benchmark_image
-from bmc.data.files import BenchmarkFileSet
+from bmc.data.file_sets import BenchmarkFileSet
+from bmc.data.label_files import read_label_list
 from bmc.data.listing import images_under
 from bmc.data.publications import AbsentError, Publication, parsing, some
 from bmc.data.sets import Fit, ImageSet, Shape
-from bmc.data.tables import read_label_list
 from bmc.errors import BmcError, UnreadableImageError
 
 _DEVKIT = "ILSVRC2012_devkit_t12/data"

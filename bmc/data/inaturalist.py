@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bmc.data.benchmark import Benchmark
 from bmc.data.classes import ModelClasses
-from bmc.data.files import BenchmarkFileSet
+from bmc.data.file_sets import BenchmarkFileSet
 from bmc.data.publications import Publication, parsing
 from bmc.data.settings import as_path
 

@@ -4,11 +4,11 @@ from pathlib import PurePosixPath
 
 from bmc.data.benchmark import Benchmark
 from bmc.data.classes import ModelClasses
-from bmc.data.files import BenchmarkFileSet
+from bmc.data.file_sets import BenchmarkFileSet
+from bmc.data.label_files import read_label_list
 from bmc.data.listing import images_under
 from bmc.data.publications import AbsentError, Publication, checked_labels, parsing, some
 from bmc.data.sets import ImageSet
-from bmc.data.tables import read_label_list
 from bmc.errors import BmcError
 
 _HOST = "http://data.csail.mit.edu/places/places365"

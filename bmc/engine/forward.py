@@ -7,14 +7,15 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from bmc.engine import running
+from bmc import runtime
+from bmc.engine import networks
 from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError, capture
 from bmc.engine.fusion import extract, fuse, largest_activation, result_of
 from bmc.engine.grid import Grid, require_count
+from bmc.engine.logits import dtype_of, scoring
 from bmc.engine.lowering import Stage, lower
 from bmc.engine.plain import WholePasses
-from bmc.engine.scores import dtype_of, scoring
 from bmc.engine.sparse import SparsePasses
 from bmc.engine.turns import NETWORK_LOCK
 from bmc.errors import BmcError
@@ -61,14 +62,14 @@ class MaskedForward:
         height, width = (size, size) if isinstance(size, int) else size
         self.grid = Grid((height, width), mask, hop)
         self.channels = channels or _input_channels(model)
-        self.device = running.device_of(model)
-        self.arithmetic = running.arithmetic(precision, self.device)
-        self._dtype, self._batch_size = running.DTYPES[precision], batch_size
+        self.device = networks.device_of(model)
+        self.arithmetic = runtime.arithmetic(precision, self.device)
+        self._dtype, self._batch_size = runtime.DTYPES[precision], batch_size
 
-        running.keep_freed_memory()
+        runtime.keep_freed_memory()
         self.path, self.reason = "plain", "as asked"
         model = scoring(model)
-        with NETWORK_LOCK, left_as_found(model), running.evaluating(model):
+        with NETWORK_LOCK, left_as_found(model), networks.evaluating(model):
             if path != "plain":
                 try:
                     self.path, self._passes, self.reason = self._fast_path(model, path)
@@ -77,7 +78,7 @@ class MaskedForward:
                     self.reason = f"the network's graph {trouble} ({error})"
                     log.warning("Taking the plain path: %s", self.reason)
             if self.path == "plain":
-                self._passes = self._plain(running.copied(model))
+                self._passes = self._plain(networks.copied(model))
 
     def __call__(
         self, images: Tensor, patches: Tensor, positions: Sequence[int] | None = None
@@ -118,12 +119,12 @@ class MaskedForward:
             torch.inference_mode(False),
             torch.no_grad(),
             torch.cuda.device_of(images),  # Triton, DLPack and graphs use the current GPU
-            running.autocast(self.device, self._dtype),
+            runtime.autocast(self.device, self._dtype),
         ):
-            return running.halving_on_oom(attempt, batch)[0]
+            return runtime.halving_on_oom(attempt, batch)[0]
 
     def _plain(self, model: nn.Module) -> WholePasses:
-        batch = running.guessed_batch(self.device, self.grid.size)
+        batch = runtime.guessed_batch(self.device, self.grid.size)
         return WholePasses(model, self.grid, min(batch, self._batch_size or batch))
 
     def _fast_path(self, model: nn.Module, asked: str) -> tuple[str, Passes, str]:
@@ -133,18 +134,18 @@ class MaskedForward:
             for side in (self.grid.size, (self.grid.mask,) * 2)
         )
         with _giving_up("building the fast paths"):
-            single = running.in_float32(model)
+            single = networks.in_float32(model)
             # Half precision's own rounding would hide a fault; double's might be needed.
             reference = model if dtype_of(model) == torch.float64 else single
-            with running.autocast(self.device, torch.float32):
+            with runtime.autocast(self.device, torch.float32):
                 expected = self._plain(reference)(image, patch, self.grid.landmarks)
             candidates = self._candidates(single, image, asked)
         for name, passes in candidates:
             with _giving_up(f"the {name} path"):
                 for _ in range(1 + image.is_cuda):  # a GPU's second run is the one it replays
                     found = self._run(passes, image, patch, self.grid.landmarks)
-            difference = running.relative_error(found, expected)
-            if not difference <= running.ALLOWED_ERROR[self.arithmetic]:
+            difference = networks.relative_error(found, expected)
+            if not difference <= networks.ALLOWED_ERROR[self.arithmetic]:
                 raise MismatchError(f"the {name} path is off by {difference:.1e} of the top logit")
         if len(candidates) == 1:
             return *candidates[0], "as asked" if asked != "auto" else "a mask reaches everything"
@@ -170,7 +171,7 @@ class MaskedForward:
                 candidates.append(("sparse", passes))
         if asked != "sparse":
             network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)])
-            batch = running.dense_batch(self.device, largest_activation(list(graph.nodes)))
+            batch = runtime.dense_batch(self.device, largest_activation(list(graph.nodes)))
             candidates.append(("dense", WholePasses(lambda x: network(x)[0], self.grid, batch)))
         return candidates
 
@@ -183,7 +184,7 @@ class MaskedForward:
         cold = 1 + image.is_cuda  # one run warms up, and on a GPU the next records a graph
         while len(times) <= cold or (len(times) < 5 and sum(times[cold:]) < 0.1):
             times.append(
-                running.seconds(lambda: self._run(passes, *inputs, positions), self.device)
+                runtime.seconds(lambda: self._run(passes, *inputs, positions), self.device)
             )
         return min(times) / (count * len(positions))
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bmc.engine.running import autocast
+from bmc.runtime import autocast
 
 
 class Clamp(NamedTuple):

@@ -14,7 +14,7 @@ from bmc.engine.layers import as_rows
 from bmc.engine.lowering import Stage
 from bmc.engine.operations import Source, Step
 from bmc.engine.regions import Layout, Pixels
-from bmc.engine.running import dense_batch, power_of_two_below, working_memory
+from bmc.runtime import dense_batch, power_of_two_below, working_memory
 
 Program = Callable[[Tensor, Tensor], Tensor]
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from bmc.engine import running
+from bmc import runtime
+from bmc.engine import networks
 from bmc.engine.capture import CaptureError, capture, shape
 from bmc.engine.fusion import extract, fuse, largest_activation, needed, result_of
-from bmc.engine.scores import dtype_of
+from bmc.engine.logits import dtype_of
 
 
 class Split(NamedTuple):
@@ -25,8 +26,8 @@ def split_before_second_input(
     network: nn.Module, first: Tensor, second: Tensor, precision: str
 ) -> Split:
     """Fused, and checked against the network on these example inputs."""
-    device, dtype = first.device, running.DTYPES[precision]
-    single = running.in_float32(network)
+    device, dtype = first.device, runtime.DTYPES[precision]
+    single = networks.in_float32(network)
     graph = capture(single, [first, second])
     fuse(graph, dtype)
     first_node, second_node = graph.find_nodes(op="placeholder")
@@ -42,15 +43,15 @@ def split_before_second_input(
     split = Split(
         extract([first_node], frontier),
         extract([*frontier, second_node], [result_of(graph)]),
-        running.dense_batch(device, largest_activation(needed(frontier, lambda _: False))),
-        running.dense_batch(device, largest_activation(later)),
+        runtime.dense_batch(device, largest_activation(needed(frontier, lambda _: False))),
+        runtime.dense_batch(device, largest_activation(later)),
     )
 
     # Half precision's own rounding would hide a fault; double's might be needed.
     reference = network if dtype_of(network) == torch.float64 else single
     expected = reference(first.clone(), second)
-    with running.autocast(device, dtype):
-        difference = running.relative_error(split.rest(*split.shared(first), second)[0], expected)
-    if not difference <= running.ALLOWED_ERROR[running.arithmetic(precision, device)]:
+    with runtime.autocast(device, dtype):
+        difference = networks.relative_error(split.rest(*split.shared(first), second)[0], expected)
+    if not difference <= networks.ALLOWED_ERROR[runtime.arithmetic(precision, device)]:
         raise CaptureError(f"its graph is off by {difference:.1e} of the top logit")
     return split

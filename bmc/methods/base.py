@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bmc import runtime
 from bmc.draws import pixel_identity
-from bmc.engine import running
+from bmc.engine import networks
 from bmc.engine.belongings import is_library
 from bmc.engine.grid import require_count
 from bmc.engine.turns import NETWORK_LOCK
@@ -20,26 +21,9 @@ from bmc.errors import BmcError, NotFiniteError
 from bmc.models.classifier import Classifier
 from bmc.models.settings_digest import settings_digest
 from bmc.prediction import Prediction
+from bmc.runtime import resolve_device
 
 _FP16_ADVICE = "; fp16 overflows easily, so try bf16 or fp32"
-
-
-def resolve_device(name: str | torch.device | None) -> torch.device:
-    """`auto` is CUDA where there is one."""
-    if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError):
-        raise BmcError(f"device is auto, cpu, cuda or cuda:N, not {name!r}") from None
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
-        raise BmcError(
-            f"device {name} is not available: bmc runs on cpu and cuda, and PyTorch sees "
-            f"{torch.cuda.device_count()} CUDA devices here"
-        )
-    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
 
 def require_between(name: str, value: Any, low: float, high: float, *, ends: bool) -> float:
@@ -85,9 +69,9 @@ class Method(ABC):
         if batch_size is not None:
             require_count("batch_size", batch_size)
         self.classifier, self.seed = classifier, seed
-        self.device = resolve_device(device or running.device_of(classifier.network))
+        self.device = resolve_device(device or networks.device_of(classifier.network))
         self.precision, self.batch_size = precision, batch_size
-        running.arithmetic(precision, self.device)  # refuses an unknown precision
+        runtime.arithmetic(precision, self.device)  # refuses an unknown precision
         self.provenance: dict[str, str] = {}
         """How it runs, once prepared."""
         self._prepared_for: tuple | None = None
@@ -101,7 +85,7 @@ class Method(ABC):
     @property
     def arithmetic(self) -> str:
         """`precision`, or `tf32` where that is what float32 means."""
-        return running.arithmetic(self.precision, self.device)
+        return runtime.arithmetic(self.precision, self.device)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -128,8 +112,8 @@ class Method(ABC):
             if self._prepared_for is None or self._marks != _marks_of(self.classifier.network):
                 self.classifier.reading  # noqa: B018 (refuses a network that cannot be scored)
                 network = self.classifier.network
-                if running.device_of(network) != self.device:
-                    network = running.copied(network).to(self.device)
+                if networks.device_of(network) != self.device:
+                    network = networks.copied(network).to(self.device)
                 self._prepare(network)
                 self._prepared_for = self._state(description)
                 self._marks = _marks_of(self.classifier.network)

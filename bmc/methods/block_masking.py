@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from bmc.draws import generator
 from bmc.engine.forward import MaskedForward
 from bmc.engine.grid import Grid, require_count
-from bmc.engine.running import power_of_two_below
 from bmc.methods.base import Method, require_between
 from bmc.methods.tally import Tally
 from bmc.models.classifier import Classifier
+from bmc.runtime import power_of_two_below
 from bmc.scores import paper_score
 
 FIRST_ROUND = 16  # fewer positions can all miss a small object, and stop at σ ≈ 0

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from bmc.draws import generator
-from bmc.engine.running import device_of
-from bmc.engine.scores import scoring
+from bmc.engine.logits import scoring
+from bmc.engine.networks import device_of
 from bmc.errors import BmcError
 from bmc.models.classifier import Classifier
 from bmc.models.trial import scores_of, trying

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bmc import runtime
 from bmc.draws import generator
-from bmc.engine import running
+from bmc.engine import networks
 from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError
 from bmc.engine.grid import require_count
@@ -69,14 +70,14 @@ class MCDropout(Method):
         images = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
         draws = self._draws(["first", "second"])[:, 0]
         try:
-            with left_as_found(sampled), running.evaluating(sampled):
+            with left_as_found(sampled), networks.evaluating(sampled):
                 self._split = split_before_second_input(sampled, images, draws, self.precision)
             self.provenance = {"path": "shared", "reason": "layers before dropout run once"}
         except Exception as error:  # whole passes will show a fault of the network's own
             cause = str(error) if isinstance(error, CaptureError) else f"{error!r:.200}"
             self.provenance = {"path": "plain", "reason": f"the network cannot be split ({cause})"}
             log.warning("MC dropout makes whole passes: %s", self.provenance["reason"])
-            batch = running.guessed_batch(self.device, preprocessing.size)
+            batch = runtime.guessed_batch(self.device, preprocessing.size)
             self._split = Split(lambda x: [x.contiguous()], _whole(sampled), batch, batch)
         self._batch = self._capped(self._split.rest_batch)
 
@@ -90,17 +91,17 @@ class MCDropout(Method):
         return self._send(torch.from_numpy(np.stack(draws)))
 
     def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
-        tally, self._batch = running.halving_on_oom(
+        tally, self._batch = runtime.halving_on_oom(
             lambda batch: self._sample(inputs, ids, batch), self._batch
         )
         return tally.summary(tally.most_probable())
 
     def _sample(self, inputs: Tensor, ids: Sequence[str], batch: int) -> Tally:
         tally = Tally(len(inputs), self.classifier.num_classes, self.device)
-        dtype = running.DTYPES[self.precision]
+        dtype = runtime.DTYPES[self.precision]
         shared_batch, together = min(batch, self._split.shared_batch), max(1, batch // self.passes)
         for start in range(0, len(inputs), shared_batch):
-            with running.autocast(self.device, dtype):
+            with runtime.autocast(self.device, dtype):
                 shared = self._split.shared(inputs[start : start + shared_batch])
             draws = self._draws(ids[start : start + shared_batch])
             for first in range(0, len(draws), together):
@@ -108,7 +109,7 @@ class MCDropout(Method):
                 for chunk in draws[images].split(batch, dim=1):  # [images, passes, sites, 2]
                     count, passes = chunk.shape[:2]
                     repeated = [_repeated(values[images], passes) for values in shared]
-                    with running.autocast(self.device, dtype):
+                    with runtime.autocast(self.device, dtype):
                         outputs = self._split.rest(*repeated, chunk.flatten(0, 1))[0].float()
                     rows = slice(start + first, start + first + count)
                     tally.add(self._log_probs(outputs).unflatten(0, (count, passes)), rows)
@@ -122,7 +123,7 @@ def _repeated(values: Tensor, times: int) -> Tensor:
 
 def _whole(sampled: WithDropout) -> Callable[..., list[Tensor]]:
     def run(images: Tensor, draws: Tensor) -> list[Tensor]:
-        with running.evaluating(sampled):
+        with networks.evaluating(sampled):
             return [sampled(images.clone(), draws)]  # the network may write to its input
 
     return run

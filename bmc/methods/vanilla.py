@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from bmc.engine import running
-from bmc.engine.scores import scoring
+from bmc import runtime
+from bmc.engine import networks
+from bmc.engine.logits import scoring
 from bmc.methods.base import Method
 from bmc.methods.tally import Tally
 
@@ -17,16 +18,16 @@ class Vanilla(Method):
     def _prepare(self, network: nn.Module) -> None:
         self._network = scoring(network)
         size = self.classifier.preprocessing.size
-        self._batch = self._capped(running.guessed_batch(self.device, size))
+        self._batch = self._capped(runtime.guessed_batch(self.device, size))
 
     def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
         def outputs(batch: int) -> Tensor:
             chunks = inputs.contiguous().split(batch)
             return torch.cat([self._network(chunk) for chunk in chunks])
 
-        dtype = running.DTYPES[self.precision]
-        with running.evaluating(self._network), running.autocast(self.device, dtype):
-            result, self._batch = running.halving_on_oom(outputs, self._batch)
+        dtype = runtime.DTYPES[self.precision]
+        with networks.evaluating(self._network), runtime.autocast(self.device, dtype):
+            result, self._batch = runtime.halving_on_oom(outputs, self._batch)
         log_probs = self._log_probs(result)
         tally = Tally(len(inputs), self.classifier.num_classes, self.device)
         tally.add(log_probs[:, None])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bmc.engine.scores import Scoring
+from bmc.engine.logits import Scoring
 from bmc.models.classifier import Classifier
 from bmc.models.settings_digest import settings_digest
 from bmc.models.standardising import Unstandardised

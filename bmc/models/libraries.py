@@ -13,8 +13,8 @@ from bmc.errors import BmcError, MissingError
 from bmc.models import torchvision_models
 from bmc.models.checkpoints import State, WrongWeightsError, awaiting_weights, read_state
 from bmc.models.classifier import Classifier
-from bmc.models.fitting import class_count, fitted
 from bmc.models.hub_files import hub_file, hub_path
+from bmc.models.rebuilding import class_count, fitted
 from bmc.models.timm_config import TimmConfig, names_in, preprocessing_in
 
 Size = tuple[int, int] | None

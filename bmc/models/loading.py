@@ -132,7 +132,7 @@ def _given(**values: Any) -> dict[str, Any]:
 
 def _class_names(source: str | Path | Sequence[str]) -> list[str]:
     if isinstance(source, str | Path):
-        from bmc.data.tables import read_class_names
+        from bmc.data.label_files import read_class_names
 
         return read_class_names(source)
     return [str(name) for name in source]

@@ -11,9 +11,9 @@ from bmc.errors import BmcError
 from bmc.files import file_digest
 from bmc.models.checkpoints import State, awaiting_weights, read_state
 from bmc.models.classifier import Classifier
-from bmc.models.fitting import class_count, fitted
 from bmc.models.hub_files import hub_file
 from bmc.models.preprocessing import Preprocessing
+from bmc.models.rebuilding import class_count, fitted
 from bmc.models.timm_config import names_in
 
 _RESCALING = ("googlenet", "inception_v3")

@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from bmc.engine.belongings import Belongings, left_as_found
-from bmc.engine.running import device_of, evaluating, relative_error
-from bmc.engine.scores import scoring
+from bmc.engine.logits import scoring
+from bmc.engine.networks import device_of, evaluating, relative_error
 from bmc.engine.turns import NETWORK_LOCK
 from bmc.errors import BmcError
 from bmc.models.endings import Ending, EndingTracer, kind_of_outputs

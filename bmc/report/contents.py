@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from bmc.report import drawing, notes, paper, plots, records, typesetting
+from bmc.report import csv_rows, drawing, notes, paper, plots, typesetting
 from bmc.report.charts import study_charts
 from bmc.report.estimates import Estimates
 from bmc.report.studies import read_studies
@@ -18,10 +18,10 @@ from bmc.store import Store
 from bmc.store.layout import folder_name
 
 _RECORDS = {
-    "metrics.csv": records.metric_records,
-    "summary.csv": records.summary_records,
-    "differences.csv": records.difference_records,
-    "seeds.csv": records.seed_records,
+    "metrics.csv": csv_rows.metric_records,
+    "summary.csv": csv_rows.summary_records,
+    "differences.csv": csv_rows.difference_records,
+    "seeds.csv": csv_rows.seed_records,
 }
 _TABLE_FORMATS = {
     "csv": typesetting.as_csv,
@@ -33,12 +33,12 @@ _TABLE_FORMATS = {
 def contents(store: Store, bins: int, resamples: int) -> tuple[dict[str, bytes], str]:
     """The files by their path inside `report/`, and the summary for the terminal."""
     files: dict[str, bytes] = {}
-    rows: dict[str, list[records.Record]] = defaultdict(list)
+    rows: dict[str, list[csv_rows.Record]] = defaultdict(list)
     sections, texts = [], []
     for study in read_studies(store):
         tiers = [Estimates(study, bins, resamples, tier) for tier in range(study.tiers)]
         for name, make in _RECORDS.items():
-            rows[name] += records.from_first_tier(make, tiers)
+            rows[name] += csv_rows.from_first_tier(make, tiers)
         for estimates in tiers:
             gaps = notes.gaps(estimates)
             sections.append(_section(estimates, gaps, files))

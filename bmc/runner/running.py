@@ -2,18 +2,17 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
+from bmc import runtime
 from bmc.data.sets import ImageSet
 from bmc.errors import BmcError
 from bmc.methods.base import Method
 from bmc.methods.ensemble import Ensemble
 from bmc.models.classifier import Classifier
-from bmc.runner.loading import load_batches
+from bmc.runner.batches import load_batches
 from bmc.runner.planning import make_plan, set_name
 from bmc.runner.saving import PartBuffer
 from bmc.runner.stepping import Stepper
@@ -84,8 +83,7 @@ def run(
 
     buffer = PartBuffer(writer, sets, plan.listings)
     stepper = Stepper(by_inference, plan, buffer)
-    # Kernels and pinned memory go to the current GPU.
-    with torch.cuda.device(first.device) if first.device.type == "cuda" else nullcontext():
+    with runtime.selected(first.device):
         if plan.work:
             stepper.prepare(subject.description, {"limit": limit, "shard": [shard, shards]})
             work = list(plan.work.values())

@@ -13,7 +13,7 @@ from bmc.prediction import Prediction
 from bmc.runner.planning import set_name
 from bmc.stopping import uninterrupted
 from bmc.store import Inference, Listing, StoreWriter
-from bmc.store.tables import PART_BYTES
+from bmc.store.parquet import PART_BYTES
 
 # With the step in progress, this bounds the work that a kill can lose.
 SAVE_SECONDS = 15.0

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from bmc import __version__
-from bmc.engine.running import power_of_two_below
 from bmc.errors import NotFiniteError
 from bmc.methods.base import Method
-from bmc.runner.loading import Batch
+from bmc.runner.batches import Batch
 from bmc.runner.planning import Plan
 from bmc.runner.progress import progress_bar, say
 from bmc.runner.saving import PartBuffer
+from bmc.runtime import power_of_two_below
 from bmc.stopping import unwinding_on_sigterm
 from bmc.store import Inference
 

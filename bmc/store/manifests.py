@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from bmc.store import tables
+from bmc.store import parquet
 from bmc.store.records import Listing, SetName
 
 Rows = dict[str, dict[str, Any]]
@@ -28,7 +28,7 @@ Lookup = Callable[[str], Source | None]
 
 
 def read_rows(path: Path) -> Rows:
-    return {row["id"]: row for row in tables.read_manifest(path).to_pylist()}
+    return {row["id"]: row for row in parquet.read_manifest(path).to_pylist()}
 
 
 @contextmanager
@@ -39,8 +39,8 @@ def edited(path: Path, name: SetName, lock: AbstractContextManager) -> Iterator[
         before = list(rows.values())
         yield rows
         if list(rows.values()) != before:
-            table = pa.Table.from_pylist(list(rows.values()), schema=tables.MANIFEST)
-            tables.write_table(path, table, {"set": asdict(name)})
+            table = pa.Table.from_pylist(list(rows.values()), schema=parquet.MANIFEST)
+            parquet.write_table(path, table, {"set": asdict(name)})
 
 
 def put_first(rows: Rows, images: Listing, source_hashes: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bmc.prediction import Prediction, ensemble
 from bmc.scores import paper_score
-from bmc.store import tables
+from bmc.store import parquet
 from bmc.store.layout import Layout, digest, read_json
 from bmc.store.records import Results, Series, SetName
 
@@ -56,7 +56,9 @@ class Store:
                 part by part, so memory does not grow with images times classes. It is not called
                 for a set without results.
         """
-        manifest = tables.read_manifest(self.layout.manifest(series.dataset, series.view, set_name))
+        manifest = parquet.read_manifest(
+            self.layout.manifest(series.dataset, series.view, set_name)
+        )
         images = {name: manifest[name].to_numpy() for name in manifest.column_names}
         labels = images["label"].astype(np.int64)
         found, predictions, measured = [], [], []
@@ -69,7 +71,7 @@ class Store:
         if not found:
             found, predictions = (
                 [np.arange(0)],
-                [vars(_prediction(tables.PART.empty_table(), None))],
+                [vars(_prediction(parquet.PART.empty_table(), None))],
             )
         places = np.concatenate(found)
         order, done = np.argsort(places), np.isin(np.arange(len(manifest)), places)
@@ -93,7 +95,7 @@ class Store:
     ) -> Iterator[tuple[np.ndarray, Prediction]]:
         """Places in the manifest with their predictions, a part at a time."""
         own, *others = (
-            tables.PartIndex(self.layout.parts(series.dataset, key, set_name), manifest)
+            parquet.PartIndex(self.layout.parts(series.dataset, key, set_name), manifest)
             for key in series.keys
         )
         columns = [*_COLUMNS, "position_probs"] if positions else _COLUMNS
@@ -155,10 +157,10 @@ def _prediction(rows: pa.Table, alpha: float | None) -> Prediction:
     return Prediction(
         label=rows["predicted"].to_numpy().astype(np.int64),
         confidence=mu.astype(np.float64) if alpha is None else paper_score(mu, sigma, alpha),
-        log_probs=tables.to_matrix(rows["log_probs"]),
+        log_probs=parquet.to_matrix(rows["log_probs"]),
         mu=mu,
         sigma=sigma,
         votes=rows["votes"].to_numpy(),
         passes=rows["passes"].to_numpy(),
-        position_probs=tables.to_matrix(rows["position_probs"]) if has_positions else None,
+        position_probs=parquet.to_matrix(rows["position_probs"]) if has_positions else None,
     )

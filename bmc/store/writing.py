@@ -14,7 +14,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from bmc.prediction import Prediction
-from bmc.store import manifests, tables
+from bmc.store import manifests, parquet
 from bmc.store.layout import FORMAT, Layout, digest, read_json, write_json
 from bmc.store.reading import as_series
 from bmc.store.records import CLEAN, Inference, Listing, Series, SetName, Subject
@@ -132,13 +132,13 @@ class StoreWriter:
     ) -> set[tuple[str, str]]:
         """The id and content hash of each stored row of this kind. Damaged parts are removed."""
         found: set[tuple[str, str]] = set()
-        for path in tables.part_files(self._parts_folder(inference, name)):
+        for path in parquet.part_files(self._parts_folder(inference, name)):
             # Every column, since damage to any of them loses the part to a reader.
-            table = tables.read_part(path)
+            table = parquet.read_part(path)
             if table is None:
                 path.unlink(missing_ok=True)
             else:
-                kinds = zip(tables.identities(table), table["by_pixels"].to_pylist(), strict=True)
+                kinds = zip(parquet.identities(table), table["by_pixels"].to_pylist(), strict=True)
                 found.update(identity for identity, kind in kinds if bool(kind) == by_pixels)
         return found
 
@@ -151,10 +151,10 @@ class StoreWriter:
         by_pixels: bool = False,
     ) -> None:
         """Write `batches` as one new part. `by_pixels`: their draws followed pixels, not ids."""
-        table = pa.concat_tables(tables.part_table(*batch, by_pixels) for batch in batches)
+        table = pa.concat_tables(parquet.part_table(*batch, by_pixels) for batch in batches)
         file_name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex}.parquet"
         about = {"key": self._key_fields(inference), "set": asdict(name), "provenance": provenance}
-        tables.write_table(self._parts_folder(inference, name) / file_name, table, about)
+        parquet.write_table(self._parts_folder(inference, name) / file_name, table, about)
 
     def _is_our_model(self, entry: Mapping[str, Any]) -> bool:
         return digest({name: entry[name] for name in self._model}) == digest(self._model)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bmc.engine.running import DTYPES, autocast
 from bmc.errors import BmcError
 from bmc.models.preprocessing import Preprocessing
+from bmc.runtime import DTYPES, autocast
 from bmc.training.recipe import Recipe
 from bmc.training.team import Team
 

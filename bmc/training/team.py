@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import joblib
 import torch
 from torch import Tensor, distributed, nn
 
 from bmc.errors import BmcError
+from bmc.runtime import cores
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Team:
                 distributed.broadcast(buffer, 0)
 
     def default_workers(self) -> int:
-        return min(16, joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        return min(16, cores(int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
 
 
 @contextmanager

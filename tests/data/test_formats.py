@@ -13,7 +13,7 @@ import tifffile
 from PIL import Image
 
 from bmc.data.decoding import as_displayed, open_image
-from bmc.data.files import image_files
+from bmc.data.file_sets import image_files
 from bmc.errors import UnreadableImageError
 
 GREY = np.arange(256, dtype=np.uint8).reshape(8, 32)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from bmc.data.classes import class_indices
-from bmc.data.files import image_files
+from bmc.data.file_sets import image_files
 from bmc.data.folder import Folder
 from bmc.data.torch_datasets import FromDataset
 from bmc.errors import BmcError, MissingError, UnreadableImageError

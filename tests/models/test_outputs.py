@@ -14,7 +14,7 @@ from torch import nn
 from torchvision import transforms as T
 
 import bmc
-from bmc.engine.running import relative_error
+from bmc.engine.networks import relative_error
 from bmc.models.trial import probe_images
 from tests.support.networks import (
     PLAIN,

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.metrics import log_loss, roc_auc_score
 
 from bmc.metrics import ece
-from bmc.report import notes, records
+from bmc.report import csv_rows, notes
 from bmc.store import Inference, Listing, StoreWriter, Subject
 from tests.support.reports import (
     CLEAN,
@@ -45,7 +45,7 @@ def whole(tmp_path_factory):
 
 def test_metrics_has_a_row_for_each_series_and_set(whole):
     stored, estimates = whole
-    table = frame(records.metric_records, estimates)
+    table = frame(csv_rows.metric_records, estimates)
     assert len(table) == 4 * (2 + len(SHIFTED))
     labels, prediction = stored["bmc", CLEAN]
     probs, correct = np.exp(prediction.log_probs), prediction.label == labels
@@ -60,7 +60,7 @@ def test_metrics_has_a_row_for_each_series_and_set(whole):
 
 
 def test_metrics_that_need_labels_are_empty_on_ood(whole):
-    ood = frame(records.metric_records, whole[1]).query("split == 'ood'")
+    ood = frame(csv_rows.metric_records, whole[1]).query("split == 'ood'")
     assert ood[["accuracy", "ece", "brier", "nll", "error_auroc", "aurc"]].isna().all(axis=None)
     assert (ood.entropy > 0).all()
 
@@ -72,7 +72,7 @@ def test_median_ece_keeps_origins_and_levels_apart(whole, origin, severity, sets
     stored, estimates = whole
     names = [n for n in SHIFTED if n.origin == origin and severity in (0, n.severity)]
     expected = np.median([ece(*outcome(*stored["vanilla", name]), bins=10) for name in names])
-    summary = frame(records.summary_records, estimates)
+    summary = frame(csv_rows.summary_records, estimates)
     row = one(summary, method="vanilla", metric="median_ece", origin=origin, severity=severity)
     assert (row.n, row.sets) == (60 * sets, sets)
     assert row.low < row.value == pytest.approx(expected)
@@ -81,7 +81,7 @@ def test_median_ece_keeps_origins_and_levels_apart(whole, origin, severity, sets
 
 def test_ood_summary(whole):
     stored, estimates = whole
-    summary = frame(records.summary_records, estimates).query("split == 'ood'")
+    summary = frame(csv_rows.summary_records, estimates).query("split == 'ood'")
     value = summary.query("method == 'vanilla'").set_index("metric").value
     clean, noise = stored["vanilla", CLEAN][1], stored["vanilla", NOISE][1]
     is_clean = np.arange(120) < 60
@@ -96,8 +96,8 @@ def test_ood_summary(whole):
 
 
 def test_differences_are_paired(whole):
-    summary = frame(records.summary_records, whole[1]).query("split == 'clean'")
-    differences = frame(records.difference_records, whole[1]).query("split == 'clean'")
+    summary = frame(csv_rows.summary_records, whole[1]).query("split == 'clean'")
+    differences = frame(csv_rows.difference_records, whole[1]).query("split == 'clean'")
     ours, theirs = (one(summary, method=name, metric="nll") for name in ("bmc", "vanilla"))
     row = one(differences, series="BMC", baseline="Vanilla", metric="nll")
     assert row.value == pytest.approx(ours.value - theirs.value)
@@ -111,9 +111,9 @@ def test_methods_are_compared_on_shared_images_and_listed_on_their_own(tmp_path)
     labels, prediction = fill(tmp_path, [[VANILLA]])["vanilla", CLEAN]
     fill(tmp_path, [[MASKING]], done=25)
     estimates = estimates_of(tmp_path)
-    listed = frame(records.metric_records, estimates)
+    listed = frame(csv_rows.metric_records, estimates)
     assert listed[["n", "intended"]].to_numpy().tolist() == [[60, 60], [25, 60]]
-    row = one(frame(records.summary_records, estimates), method="vanilla", metric="nll")
+    row = one(frame(csv_rows.summary_records, estimates), method="vanilla", metric="nll")
     assert row.n == 25
     assert row.value == pytest.approx(-prediction.log_probs[np.arange(25), labels[:25]].mean())
     unfinished, unshared = notes.gaps(estimates)
@@ -125,7 +125,7 @@ def test_a_median_covers_only_sets_that_every_series_has(tmp_path):
     fill(tmp_path, [[VANILLA]], shifted(levels=(1, 3)))
     fill(tmp_path, [[MASKING]], shifted()[:2])
     for tier, sets in enumerate([{0: 6, 1: 3, 3: 3}, {0: 2, 1: 3, 3: 2}]):
-        summary = frame(records.summary_records, estimates_of(tmp_path, tier=tier))
+        summary = frame(csv_rows.summary_records, estimates_of(tmp_path, tier=tier))
         medians = summary.query("metric == 'median_ece' and method == 'vanilla'")
         assert dict(zip(medians.severity, medians.sets, strict=True)) == sets
 
@@ -134,7 +134,7 @@ def test_a_series_without_results_does_not_empty_the_comparison(tmp_path):
     fill(tmp_path, [[VANILLA]])
     fill(tmp_path, [[MASKING]], done=0)
     estimates = estimates_of(tmp_path)
-    assert set(frame(records.summary_records, estimates).n) == {60}
+    assert set(frame(csv_rows.summary_records, estimates).n) == {60}
     assert "No results (clean) for BMC." in notes.gaps(estimates)
 
 
@@ -148,7 +148,7 @@ def test_unreadable_and_unlabelled_images_are_counted(tmp_path):
     prediction = plausible(CLEAN, np.array(readable.labels))
     writer.append(VANILLA, CLEAN, [(readable, prediction)], {})
     estimates = estimates_of(tmp_path)
-    row = one(frame(records.metric_records, estimates), method="vanilla")
+    row = one(frame(csv_rows.metric_records, estimates), method="vanilla")
     assert (row.intended, row.unreadable, row.n, row.labelled) == (10, 1, 9, 7)
     assert row.accuracy == (prediction.label[2:] == np.arange(7)).mean()
     unreadable, unlabelled = notes.gaps(estimates)
@@ -160,10 +160,10 @@ def test_seeds_keep_their_own_images_and_get_a_mean_and_spread(tmp_path):
     runs = [fill(tmp_path, [[VANILLA]], seed=seed, first=60 * seed) for seed in range(3)]
     expected = [ece(*outcome(*run["vanilla", CLEAN])) for run in runs]
     estimates = estimates_of(tmp_path)
-    rows = frame(records.summary_records, estimates).query("metric == 'ece'")
+    rows = frame(csv_rows.summary_records, estimates).query("metric == 'ece'")
     assert list(rows.series) == [f"Vanilla (seed {seed})" for seed in range(3)]
     assert list(rows.value) == pytest.approx(expected)
-    row = one(frame(records.seed_records, estimates), series="Vanilla", metric="ece")
+    row = one(frame(csv_rows.seed_records, estimates), series="Vanilla", metric="ece")
     assert (row.mean, row.sd, row.seeds) == pytest.approx(
         (np.mean(expected), np.std(expected, ddof=1), 3)
     )

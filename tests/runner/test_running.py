@@ -6,10 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from bmc import BmcError, Vanilla
+from bmc import BmcError, Vanilla, runtime
 from bmc.data.sets import ArraySet
 from bmc.errors import UnreadableImageError
-from bmc.runner import loading, run
+from bmc.runner import run
 from bmc.runner.stepping import next_step_size
 from bmc.store import Store
 from tests.support.runs import array_sets, read, tiny_classifier
@@ -186,8 +186,8 @@ def test_steps_grow_to_fill_a_fast_device_and_stay_small_on_a_slow_one():
     ],
 )
 def test_default_workers(monkeypatch, cores, device, processes, workers):
-    monkeypatch.setattr(loading.joblib, "cpu_count", lambda: cores)
-    assert loading.default_workers(torch.device(device), processes) == workers
+    monkeypatch.setattr(runtime.joblib, "cpu_count", lambda: cores)
+    assert runtime.default_workers(torch.device(device), processes) == workers
 
 
 @pytest.mark.gpu

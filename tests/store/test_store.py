@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bmc.errors import BmcError
-from bmc.store import Inference, SetName, Store, StoreWriter, Subject, tables
+from bmc.store import Inference, SetName, Store, StoreWriter, Subject, parquet
 from bmc.store.manifests import Source
 from tests.support.stores import add_results, listing, random_prediction, stored_results
 
@@ -121,8 +121,8 @@ def test_the_ensemble_pairs_rows_by_image(store, writer, series):
 
 def test_reading_one_set_touches_no_other(store, writer, series, monkeypatch):
     add_results(writer, MASKING, NOISE, listing([-1] * 6, "noise"), PREDICTION)
-    opened, read_table = [], tables.read_table
-    monkeypatch.setattr(tables, "read_table", lambda p, *a: opened.append(p) or read_table(p, *a))
+    opened, read_table = [], parquet.read_table
+    monkeypatch.setattr(parquet, "read_table", lambda p, *a: opened.append(p) or read_table(p, *a))
     store.read(series, CLEAN)
     assert len(set(opened)) == 2
     assert not any("ood-noise" in str(path) for path in opened)
@@ -179,7 +179,7 @@ def test_a_compact_copy_keeps_scalars_and_rounds_log_probs(tmp_path, writer, ser
     script["compact"](tmp_path, tmp_path / "small", 8)
 
     (before,), (after,) = (stored_results(out).values() for out in (tmp_path, tmp_path / "small"))
-    assert len(tables.read_part(part_of(tmp_path / "small"))) == 6
+    assert len(parquet.read_part(part_of(tmp_path / "small"))) == 6
     assert list(after.ids) == list(before.ids)
     assert after.prediction.position_probs is None
     np.testing.assert_array_equal(after.prediction.confidence, before.prediction.confidence)

@@ -1,22 +1,58 @@
-"""How a caller's network is run: at which precision, in which mode, within how much memory."""
+"""Where and how networks run: the device, the precision, threads and memory."""
 
-import copy
-import itertools
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
+import joblib
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from bmc.errors import BmcError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
-# Largest difference over largest logit that a fast path may show against the plain network.
-ALLOWED_ERROR = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1.5e-1}
+
+def resolve_device(name: str | torch.device | None) -> torch.device:
+    """`auto` is CUDA where there is one."""
+    if name in (None, "auto"):
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        raise BmcError(f"device is auto, cpu, cuda or cuda:N, not {name!r}") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
+        raise BmcError(
+            f"device {name} is not available: bmc runs on cpu and cuda, and PyTorch sees "
+            f"{torch.cuda.device_count()} CUDA devices here"
+        )
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def all_gpus() -> list[str]:
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+
+
+def selected(device: torch.device) -> AbstractContextManager:
+    """Kernels and pinned memory go to the current GPU, so this makes `device` the current one."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def cores(processes: int = 1) -> int:
+    """Those that fall to each of several processes, within a container's or scheduler's limits."""
+    return joblib.cpu_count() // processes
+
+
+def share_threads(processes: int) -> None:
+    """Leave this process its share of PyTorch's threads."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // processes))
+
+
+def default_workers(device: torch.device, processes: int = 1) -> int:
+    """A GPU leaves the cores free for decoding. On a CPU the network needs nearly all of them."""
+    free = cores(processes)
+    return min(free // 4, 4) if device.type == "cpu" else min(max(free - 2, 1), 12)
 
 
 def arithmetic(precision: str, device: torch.device) -> str:
@@ -33,60 +69,6 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     # The cast cache would hand freed memory to a CUDA graph.
     enabled = dtype != torch.float32
     return torch.autocast(device.type, dtype if enabled else None, enabled, cache_enabled=False)
-
-
-def device_of(network: nn.Module) -> torch.device:
-    tensors = itertools.chain(network.parameters(), network.buffers())
-    return next((tensor.device for tensor in tensors), torch.device("cpu"))
-
-
-@contextmanager
-def evaluating(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode without gradients; every module's own flag is put back afterwards."""
-    modes = [(module, module.training) for module in network.modules()]
-    device = device_of(network)
-    try:
-        try:
-            network.eval()
-        except NotImplementedError:  # a part from torch.export keeps the mode it was exported in
-            for module, _ in modes:
-                module.training = False
-        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-            yield
-    finally:
-        for module, mode in modes:
-            module.training = mode
-
-
-class _DetachingCopies(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
-    ) -> Any:
-        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
-            return args[0].detach().clone()
-        return func(*args, **(kwargs or {}))
-
-
-def copied(network: nn.Module) -> nn.Module:
-    """A deep copy, also of a network that kept an activation with its gradient's history."""
-    with _DetachingCopies():
-        return copy.deepcopy(network)
-
-
-def in_float32(network: nn.Module) -> nn.Module:
-    """`network`, or a copy of it in the one precision that the fast paths are built from."""
-    dtypes = {one.dtype for one in network.parameters() if one.is_floating_point()}
-    return network if dtypes <= {torch.float32} else copied(network).float()
-
-
-def relative_error(found: Tensor, expected: Tensor) -> float:
-    """The largest difference over the largest score, for [..., classes]."""
-    # A class ruled out by -inf or -1e9 need only stay so; its size would hide every error.
-    floor = expected.amax(-1, keepdim=True) - 1e4
-    ruled_out = (expected <= floor) & (found <= floor)
-    difference = (found - expected).masked_fill(ruled_out | (found == expected), 0)
-    largest = expected.masked_fill(ruled_out | expected.isinf(), 0).abs().max()
-    return float(difference.abs().max() / largest.clamp(min=1e-30))
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:

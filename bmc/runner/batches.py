@@ -5,7 +5,6 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -13,10 +12,10 @@ from torch.utils.data import DataLoader, Dataset
 from bmc.data.sets import ImageSet
 from bmc.data.workers import START_METHOD, watched
 from bmc.draws import pixel_identity
-from bmc.engine.running import power_of_two_below
 from bmc.errors import BmcError, UnreadableImageError
 from bmc.models.preprocessing import Preprocessing
 from bmc.runner.planning import Place
+from bmc.runtime import default_workers, power_of_two_below
 
 # A batch has at most this many images, and pixels: 256 images at 224 px.
 _MAX_IMAGES = 1024
@@ -34,12 +33,6 @@ class Batch(NamedTuple):
     identities: list[str]
     """[N] what each image's random draws follow: its id if it is published, else its pixels."""
     unreadable: list[tuple[Place, str]]
-
-
-def default_workers(device: torch.device, processes: int = 1) -> int:
-    """A GPU leaves the cores free for decoding. On a CPU the network needs nearly all of them."""
-    cores = joblib.cpu_count() // processes
-    return min(cores // 4, 4) if device.type == "cpu" else min(max(cores - 2, 1), 12)
 
 
 def load_batches(
