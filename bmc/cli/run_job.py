@@ -6,9 +6,9 @@ from typing import Any
 from hydra.utils import instantiate
 from torch import nn
 
+from bmc.cli.absences import absences as absences_of
 from bmc.cli.run_settings import RunSettings, as_list
-from bmc.data.benchmark import WILL_FETCH, Benchmark
-from bmc.downloads import is_offline
+from bmc.data.benchmark import Benchmark
 from bmc.errors import BmcError, MissingError
 from bmc.evaluation import run_benchmark
 from bmc.methods.base import Method
@@ -79,15 +79,7 @@ def _stand_in(settings: RunSettings) -> Classifier:
 
 def absences(settings: RunSettings) -> tuple[list[str], list[str]]:
     """What would stop this job, and what it would download. Loads and downloads nothing."""
-    data = _benchmark(settings).missing(settings.splits)
-    fetched = [message for message in data if message.endswith(WILL_FETCH)]
-    problems = [message for message in data if message not in fetched]
-    for weights in pending_downloads(*_weights(settings)):
-        if is_offline():
-            problems.append(f"BMC_OFFLINE is set, and these weights are missing: {weights}")
-        else:
-            fetched.append(f"These weights are missing: {weights}\n  {WILL_FETCH}")
-    return problems + missing_weights(*_weights(settings)), fetched
+    return absences_of(_benchmark(settings), settings.splits, *_weights(settings))
 
 
 def _weights(settings: RunSettings) -> tuple[Any, Any]:

@@ -20,7 +20,6 @@ from bmc.data.settings import Ood, Shift, as_path, check_count
 from bmc.errors import BmcError
 
 SPLITS = ("clean", "shift", "ood")
-WILL_FETCH = "A run will fetch it."  # ends the messages of `missing` that need no action
 _NOISE_IMAGES = 1000
 
 
@@ -40,6 +39,14 @@ class Model(ModelClasses, Protocol):
 
     @property
     def preprocessing(self) -> ModelInput: ...
+
+
+@dataclass(frozen=True)
+class Absence:
+    """Something that a run needs and lacks. Unless the run will fetch it, the user must."""
+
+    message: str
+    will_fetch: bool = False
 
 
 class Benchmark(ABC):
@@ -117,20 +124,19 @@ class Benchmark(ABC):
                 sources.append(read().whole())
         return sets, sources
 
-    def missing(self, splits: Iterable[str]) -> list[str]:
+    def missing(self, splits: Iterable[str]) -> list[Absence]:
         """What would stop these splits or has yet to be fetched. Downloads nothing."""
-        messages = []
+        absent = []
         sampler = _Sampler(seed=0, sample_seed=0, limit=1, skip=0, warns=False)
         clean = cache(partial(self.clean, None))
         for read in self._readers(splits, None, sampler, clean, self._ood_folder):
             try:
                 read()
             except AbsentError as error:
-                note = f"\n  {WILL_FETCH}" if error.can_fetch(self.data_root) else ""
-                messages.append(f"{error}{note}")
+                absent.append(Absence(str(error), error.can_fetch(self.data_root)))
             except (BmcError, OSError) as error:
-                messages.append(str(error))
-        return list(dict.fromkeys(messages))
+                absent.append(Absence(str(error)))
+        return list(dict.fromkeys(absent))
 
     def place(self, root: Path | str | None, folder: str) -> Path:
         return (self.data_root or Path()) / folder if root is None else as_path(root)

@@ -93,7 +93,8 @@ def test_only_the_splits_asked_for_are_needed(tmp_path):
     publishers.write_cifar10(tmp_path / "cifar10")
     benchmark = configured("cifar10", tmp_path)
     assert len(benchmark.sets(["clean"], model=model())) == 1
-    assert [text.split()[0] for text in benchmark.missing(SPLITS)] == ["CIFAR-10-C", "SVHN"]
+    titles = [absent.message.split()[0] for absent in benchmark.missing(SPLITS)]
+    assert titles == ["CIFAR-10-C", "SVHN"]
     assert [path.name for path in tmp_path.iterdir()] == ["cifar10"]
 
 

@@ -195,7 +195,7 @@ def test_preparing_places365_again_or_in_parallel_fetches_once(server, publish, 
     publishers.write_places365(tmp_path / "publisher")
     publish(places365, "PLACES365", {"list.tar": "places365_val.txt", "val.tar": "val_256"})
     benchmark = configured("places365", tmp_path / "data")
-    assert "A run will fetch it" in benchmark.missing(["clean"])[0]
+    assert [absent.will_fetch for absent in benchmark.missing(["clean"])] == [True]
     assert server.requests == []
 
     def prepare(_):
