@@ -1,10 +1,10 @@
 """The paper's evaluation of one classifier on one dataset, without Hydra."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bmc.data.benchmark import SPLITS, Benchmark
+from bmc.data.benchmark import SPLITS
 from bmc.data.torch_datasets import FromDataset
 from bmc.errors import BmcError
 from bmc.methods.base import Method
@@ -13,7 +13,7 @@ from bmc.methods.ensemble import Ensemble
 from bmc.methods.mc_dropout import MCDropout
 from bmc.methods.vanilla import Vanilla
 from bmc.models.classifier import Classifier
-from bmc.runner import RunSummary, run, shared_setup
+from bmc.pipeline import build_pipeline
 
 if TYPE_CHECKING:
     from bmc.report import Report
@@ -26,6 +26,7 @@ def evaluate(
     *,
     name: str = "dataset",
     methods: Sequence[Method | Ensemble] | None = None,
+    scores: Iterable[object] = (),
     splits: Sequence[str] = SPLITS,
     limit: int | None = None,
     sample_seed: int = 0,
@@ -36,47 +37,36 @@ def evaluate(
 ) -> "Report":
     """Run methods on a torch `Dataset`, its corrupted copies and OOD images, then report.
 
-    Items are (image, label), with images not normalised. `methods` defaults to all four, on the
-    network's own device. `shift` and `ood` take the keys of `dataset.shift` and `dataset.ood`.
-    Like `bmc-run`, it adds to `out` and computes only what is missing there; `name` tells
-    datasets apart within it. `limit` caps each set, and `sample_seed` chooses those images.
+    Like `bmc-run`, it adds to `out` and computes only what is missing there.
+
+    Args:
+        classifier: From `load_classifier`.
+        dataset: Of (image, label), with images not normalised.
+        out: The folder for `predictions/` and `report/`.
+        name: Tells datasets apart within `out`.
+        methods: By default the paper's four, on the network's own device.
+        scores: Further scores to report: names, files from bmc-fit, or `Score`s.
+        splits: Any of `clean`, `shift` and `ood`.
+        limit: The most images of each set.
+        sample_seed: Chooses those images.
+        shift: The keys of bmc-run's `dataset.shift`.
+        ood: The keys of `dataset.ood`.
+        workers: Processes that decode and corrupt images.
+        bins: Of ECE.
     """
     from bmc.report import build_report
 
     if not isinstance(classifier, Classifier):
         raise BmcError("evaluate takes a Classifier; make one with bmc.load_classifier.")
-    if methods is None:
-        masking, dropout = BlockMasking(classifier), MCDropout(classifier)
-        methods = [Vanilla(classifier), dropout, masking, Ensemble(masking, dropout)]
-    benchmark = FromDataset(dataset, name=name, shift=shift, ood=ood)
-    splits = [splits] if isinstance(splits, str) else splits
-    run_benchmark(
-        classifier,
-        methods,
-        benchmark,
+    makers = [Vanilla, MCDropout, BlockMasking] if methods is None else methods
+    pipeline = build_pipeline(classifier, makers, scores, ensemble=methods is None)
+    pipeline.require_fed(Path(out))
+    pipeline.run_benchmark(
+        FromDataset(dataset, name=name, shift=shift, ood=ood),
+        [splits] if isinstance(splits, str) else splits,
         Path(out),
-        splits,
         sample_seed=sample_seed,
         limit=limit,
         workers=workers,
     )
-    return build_report(Path(out), bins=bins)
-
-
-def run_benchmark(
-    classifier: Classifier,
-    methods: Sequence[Method | Ensemble],
-    benchmark: Benchmark,
-    out: Path,
-    splits: Sequence[str],
-    *,
-    sample_seed: int = 0,
-    skip: int = 0,
-    **options: Any,
-) -> RunSummary:
-    """Fill the store for `splits`. `options` are those of `bmc.runner.run`."""
-    seed = shared_setup(classifier, methods).seed
-    sets, sources = benchmark.sets_and_sources(
-        splits, model=classifier, seed=seed, sample_seed=sample_seed, skip=skip
-    )
-    return run(classifier, methods, sets, out, dataset=benchmark.name, sources=sources, **options)
+    return build_report(Path(out), scores=pipeline.scores, bins=bins)

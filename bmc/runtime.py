@@ -34,6 +34,14 @@ def all_gpus() -> list[str]:
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
 
 
+def device_name(device: torch.device) -> str:
+    """What a time was measured on, with nothing that tells one machine from another."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' if threads > 1 else ''}"
+
+
 def selected(device: torch.device) -> AbstractContextManager:
     """Kernels and pinned memory go to the current GPU, so this makes `device` the current one."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()

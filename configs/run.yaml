@@ -11,13 +11,18 @@ defaults:
 method:
   mask: ${dataset.mask}
   hop: ${dataset.hop}
+  fill: noise
   alpha: 0.5
+  sigma_scale: 1
   budget: null
   tolerance: null
   passes: 128
   rate: 0.1
   placement: auto
   ensemble: false
+  every_score: false
+
+scores: [] # more to report, besides each method's own
 
 split: all
 limit: null

@@ -1,5 +1,5 @@
 """Scores fitted to labelled predictions, and the comparison of all scores. No torch here."""
 
-from bmc.calibration.fitted import FittedScore
+from bmc.scores.score_files import FittedScore
 
 __all__ = ["FittedScore"]

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from bmc.calibration import selection
-from bmc.calibration.features import DISTRIBUTION_FEATURES, MASKING_FEATURES, features
-from bmc.calibration.fitted import KINDS, FittedScore, binding, image_digest
-from bmc.calibration.formulas import Logistic, Temperature, require_both_outcomes
 from bmc.calibration.selection import FITTING_CORRUPTIONS
 from bmc.errors import BmcError
 from bmc.prediction import Prediction
+from bmc.scores.formulas import Logistic, Temperature, require_both_outcomes
+from bmc.scores.score_files import KINDS, FittedScore, binding, image_digest
+from bmc.scores.statistics import OF_DISTRIBUTION, OF_MASKING, statistics
 from bmc.store import CLEAN, Results, Series, SetName, Store
 from bmc.store.reading import Measure, nothing
 
@@ -36,7 +36,7 @@ def fit_score(
     if not clean_only:
         sets |= _corrupted_copies(store, series, where, set(sets[CLEAN].source_ids))
 
-    correct = np.concatenate([one.prediction.label == one.labels for one in sets.values()])
+    correct = np.concatenate([one.prediction.label == one.truth for one in sets.values()])
     require_both_outcomes(correct)
     is_clean = np.arange(len(correct)) < len(sets[CLEAN].ids)
     weights = np.where(is_clean, CLEAN_SHARE, 1 - CLEAN_SHARE)
@@ -46,14 +46,14 @@ def fit_score(
         """Of the images chosen above. The store is read again, so that no distribution is held."""
         parts = []
         for name, chosen in sets.items():
-            results = store.read(series, name, measure=measure)
+            results = store.read(series, name, (), measure)
             rows = {image: row for row, image in enumerate(results.ids)}
-            parts.append(selection.rows(results, np.array([rows[i] for i in chosen.ids])).measured)
+            parts.append(results.take(np.array([rows[i] for i in chosen.ids])).measured)
         return {name: np.concatenate([part[name] for part in parts]) for name in names}
 
     def loss(temperature: Temperature) -> float:
-        def measure(prediction: Prediction, labels: np.ndarray) -> dict[str, np.ndarray]:
-            return {"nll": temperature.nll(prediction, labels.clip(0))}  # -1 is never chosen
+        def measure(prediction: Prediction, truth: np.ndarray) -> dict[str, np.ndarray]:
+            return {"nll": temperature.nll(prediction, truth.clip(0))}  # -1 is never chosen
 
         return weights @ measured(measure, ["nll"])["nll"]
 
@@ -61,8 +61,8 @@ def fit_score(
     if kind == "temperature":
         formula = Temperature.fit(loss)
     else:
-        names = DISTRIBUTION_FEATURES + (MASKING_FEATURES if series.method == "bmc" else ())
-        formula = Logistic.fit(measured(lambda one, _: features(one), names), correct, weights)
+        names = OF_DISTRIBUTION + (OF_MASKING if series.method == "bmc" else ())
+        formula = Logistic.fit(measured(lambda one, _: statistics(one), names), correct, weights)
     counts: Counter[str] = Counter()
     for name, results in sets.items():
         counts[name.corruption or "clean"] += len(results.ids)
@@ -99,7 +99,7 @@ def _corrupted_copies(
     store: Store, series: Series, where: Mapping[str, str], sources: set[str]
 ) -> dict[SetName, Results]:
     copies = {
-        name: selection.of_sources(store.read(series, name, measure=nothing), sources)
+        name: selection.of_sources(store.read(series, name, (), nothing), sources)
         for name in selection.shifted_sets(store, series, where)
         if name.corruption in FITTING_CORRUPTIONS
     }

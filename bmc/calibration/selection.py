@@ -1,7 +1,6 @@
 """Picking series, sets and labelled rows out of a store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,12 @@ import numpy as np
 from bmc.data.corruptions import LEFT_OUT_BY_THE_PAPER
 from bmc.data.strengths import corruptions_text
 from bmc.errors import BmcError
-from bmc.prediction import Prediction
 from bmc.store import CLEAN, Results, Series, SetName, Store
 from bmc.store.layout import digest
 from bmc.store.reading import nothing
 
 FITTING_CORRUPTIONS = LEFT_OUT_BY_THE_PAPER
 """So that the paper's own 16 remain a test."""
-_ARRAYS = [field.name for field in fields(Prediction) if field.name != "position_probs"]
 
 
 def traits(series: Series) -> dict[str, Any]:
@@ -30,7 +27,7 @@ def traits(series: Series) -> dict[str, Any]:
         "precision": series.precision,
         "variant": digest(series.description)[:6],
         **_approximations_off(series),
-        **series.settings,
+        **series.all_settings,
     }
 
 
@@ -84,29 +81,17 @@ def shifted_sets(store: Store, series: Series, where: Mapping[str, str]) -> list
 
 def labelled_clean(store: Store, series: Series) -> Results:
     """The clean images, by whose content their corrupted copies are recognised too."""
-    results = store.read(series, CLEAN, measure=nothing)
-    if not (results.labels >= 0).any():
+    results = store.read(series, CLEAN, (), measure=nothing)
+    if not (results.truth >= 0).any():
         raise BmcError(
             f"The store has no labelled clean images for {series.method} on {series.dataset}. "
             f"Add them with bmc-run method={series.method} split=clean."
         )
-    return rows(results, results.labels >= 0)
+    return results.take(results.truth >= 0)
 
 
 def of_sources(results: Results, sources: set[str]) -> Results:
-    return rows(results, np.array([source in sources for source in results.source_ids], dtype=bool))
-
-
-def rows(results: Results, keep: np.ndarray) -> Results:
-    columns = ("ids", "source_ids", "content_hashes", "labels")
-    return replace(
-        results,
-        prediction=Prediction(
-            **{name: getattr(results.prediction, name)[keep] for name in _ARRAYS}
-        ),
-        measured={name: values[keep] for name, values in results.measured.items()},
-        **{name: getattr(results, name)[keep] for name in columns},
-    )
+    return results.take(np.array([source in sources for source in results.source_ids], dtype=bool))
 
 
 def _approximations_off(series: Series) -> dict[str, str]:

@@ -26,8 +26,8 @@ def run_on_devices(settings: RunSettings) -> float:
         if len(shards) == 1:
             return run_job(shards[0])
         # Downloads and mistakes happen here, once, instead of in every shard.
-        classifier, _, benchmark = build(shards[0])
-        benchmark.sets(settings.splits, model=classifier, limit=1)
+        pipeline, benchmark = build(shards[0])
+        benchmark.sets(settings.splits, model=pipeline.classifier, limit=1)
         return _run_side_by_side(shards)
     hydra = HydraConfig.get()
     is_joblib_job = hydra.mode == RunMode.MULTIRUN and "joblib" in hydra.launcher["_target_"]

@@ -9,24 +9,24 @@ __lazy_modules__ = [
     "hydra.errors",
     "omegaconf",
     "omegaconf.errors",
-    "submitit.core.utils",
 ]
 
 import argparse
 import re
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from hydra import initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, InstantiationException
+from hydra.errors import HydraException, InstantiationException, MissingConfigException
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
-from submitit.core.utils import FailedSubmissionError, UncompletedJobError
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from bmc.cli.configs import CONFIGS
 from bmc.errors import BmcError
@@ -53,7 +53,6 @@ def launch[T](
     config_name: str, job: Callable[[DictConfig], T], arguments: argparse.Namespace
 ) -> list[T | BmcError]:
     """Each job's result, or the error that stopped it. A failed job does not stop the others."""
-
     overrides = [_quoted_if_needed(text, arguments.multirun) for text in arguments.overrides]
     if arguments.config_dir:
         if not arguments.config_dir.is_dir():
@@ -75,7 +74,7 @@ def launch[T](
         except (HydraException, OmegaConfBaseException) as error:
             raise BmcError(_explain(error)) from error
         except ValueError as error:
-            if not str(error).startswith("Config group override"):
+            if not str(error).startswith("Config group override"):  # Hydra has no type for it
                 raise
             raise BmcError("dataset, model and the like take a name, not a number.") from error
         except RuntimeError as error:
@@ -94,7 +93,6 @@ def raise_errors(outcomes: Sequence[object]) -> None:
 
 def result_or_error[C, T](job: Callable[[C], T], config: C) -> T | BmcError:
     """Returned, not raised, since launchers wrap what a job raises in a traceback."""
-
     try:
         try:
             return job(config)
@@ -115,19 +113,21 @@ def unknown_key(key: str) -> str:
 
 def _is_launcher_failure(error: RuntimeError) -> bool:
     """A job that was killed, timed out or was refused, as opposed to a bug in it."""
-
-    kinds = BrokenExecutor | UncompletedJobError | FailedSubmissionError
-    return isinstance(error, kinds) or 'detect "srun"' in str(error)
+    if isinstance(error, BrokenExecutor):
+        return True
+    submitit = sys.modules.get("submitit.core.utils")  # optional, and loaded by its launchers
+    if submitit is None:
+        return False
+    kinds = submitit.UncompletedJobError | submitit.FailedSubmissionError
+    return isinstance(error, kinds) or 'detect "srun"' in str(error)  # a bare RuntimeError
 
 
 def _quote(value: str) -> str:
-
     return QuotedString(value, Quote.single).with_quotes()
 
 
 def _quoted_if_needed(override: str, multirun: bool) -> str:
     """Hydra's grammar rejects bare `=`, brackets and accents, all of which paths may hold."""
-
     key, equals, value = override.partition("=")
     if value.startswith("~/"):  # which shells leave alone after an equals sign
         value = str(Path(value).expanduser())
@@ -151,13 +151,31 @@ def _quoted_if_needed(override: str, multirun: bool) -> str:
 
 def _explain(error: Exception) -> str:
     """Hydra's or OmegaConf's message, without their internals."""
-    text = str(error).split("Config search path:")[0].strip()
-    if unknown := re.match(r"Could not override '(.+?)'|Key '(.+?)' not in", text):
-        return unknown_key(unknown[1] or unknown[2])
-    if model := re.search(r"Could not find 'model/(.+)'", text):
-        text += f"\n\nA timm or torchvision model is given as model=custom model.name={model[1]}"
-    if text.startswith("Error merging override") and error.__cause__:
-        text = f"{text}: {error.__cause__}"
+    if isinstance(error, MissingConfigException):
+        return _explain_missing(error)
+    text, cause = str(error).strip(), error.__cause__
+    if isinstance(error, ConfigAttributeError | ConfigKeyError):
+        return unknown_key(str(error.key))
+    # Only Hydra's text holds the whole key as it was typed.
+    if unknown := re.match(r"Could not override '(.+?)'", text):
+        return unknown_key(unknown[1])
+    if isinstance(error, HydraException) and isinstance(cause, OmegaConfBaseException):
+        text = f"{text}: {cause}"
     text = re.split(r"\n\s+full_key:", text)[0]
     key = getattr(error, "full_key", None)
     return f"{key}: {text}" if key else text
+
+
+def _explain_missing(error: "MissingConfigException") -> str:
+    """For a choice that its group lacks, such as `method=bnc`."""
+    text = str(error).split("Config search path:")[0].strip()
+    group, _, name = (error.missing_cfg_file or "").partition("/")
+    if group == "model":
+        return f"{text}\n\nA timm or torchvision model is given as model=custom model.name={name}"
+    is_submitit = group == "hydra" and name.startswith("launcher/submitit")
+    if is_submitit and not find_spec("hydra_plugins.hydra_submitit_launcher"):
+        return (
+            "the submitit launchers need the slurm extra: "
+            'pip install "block-masking-confidence[slurm]", or ".[slurm]" in a checkout.'
+        )
+    return text

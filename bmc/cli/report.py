@@ -21,6 +21,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "out", metavar="DIR", type=Path, nargs="?", default="outputs", help="bmc-run's out= folder"
     )
+    parser.add_argument(
+        "--scores",
+        metavar="A,B",
+        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        action="extend",
+        default=[],
+        help="more scores, from the store alone: built-in names such as product, entropy, energy, "
+        "max_logit, temperature and knn, files from bmc-fit, or package.module:name",
+    )
     parser.add_argument("--bins", metavar="N", type=int, default=15, help="bins of ECE")
     parser.add_argument(
         "--resamples",

@@ -6,14 +6,17 @@ examples:
   bmc-run dataset=places365 method=bmc
   bmc-run dataset=cifar10 dataset.root=DIR model.weights=FILE split=clean limit=1000
   bmc-run dataset=folder dataset.root=DIR model.name=resnet50.tv_in1k
+  bmc-run dataset=cifar10 method=compare limit=500
   bmc-run -m method=bmc method.mask=3,5 seed=0,1,2
   bmc-run -m experiment=cifar10,imagenet,inaturalist,places365,ensemble check=true
 
 main keys (the first value is the default; --cfg job lists all):
   dataset     digits | cifar10 | imagenet | inaturalist | places365 | folder
   model       follows the dataset; model.weights=FILE names a local checkpoint
-  method      all | vanilla | mc_dropout | bmc | ensemble
-  method.*    mask, hop, alpha, budget, tolerance; passes, rate, placement
+  method      all | vanilla | mc_dropout | bmc | ensemble | tta | deep_ensemble | compare
+  method.*    mask, hop, fill, alpha, sigma_scale, budget, tolerance; passes, rate, placement;
+              views, flip; members
+  scores      more to report, from [product,entropy,energy,max_logit,temperature,knn]
   experiment  a preset with the paper's model and counts, as in the last example
   split       all | clean | shift | ood
   limit       at most this many images per set
@@ -43,7 +46,7 @@ from omegaconf import DictConfig
 from bmc.cli.devices import run_on_devices
 from bmc.cli.exits import plain_errors
 from bmc.cli.launch import hydra_parser, launch, raise_errors
-from bmc.cli.run_job import absences, rehearse
+from bmc.cli.run_job import job_absences, rehearse
 from bmc.cli.run_settings import Outcome, RunSettings, read_settings
 from bmc.errors import BmcError, MissingError
 from bmc.report import build_report
@@ -69,18 +72,18 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _job(config: DictConfig) -> Outcome:
-
     settings = read_settings(config)
 
     if settings.check:
         rehearse(settings)
-        return Outcome(settings, *absences(settings))
+        return Outcome(settings, *job_absences(settings))
     return Outcome(settings, method_seconds=run_on_devices(settings))
 
 
 def _report(jobs: Sequence[RunSettings]) -> None:
     for out, bins in {job.folder: job.bins for job in jobs if job.report}.items():
-        print(build_report(out, bins=bins).text)
+        scores = [score for job in jobs if job.folder == out for score in job.scores]
+        print(build_report(out, scores=scores, bins=bins).text)
 
 
 def _print_time(outcomes: Sequence[Outcome], total: float) -> None:

@@ -1,9 +1,12 @@
 """The types and ranges of bmc-run's settings, checked before anything is loaded."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from bmc.cli.configs import CONFIGS
@@ -22,6 +25,7 @@ class RunSettings:
     dataset: dict[str, Any]
     model: dict[str, Any]
     method: dict[str, Any]
+    scores: Any
     split: Any
     limit: int | None
     skip: int
@@ -40,6 +44,8 @@ class RunSettings:
     report: bool
     bins: int
     preset: str | None
+    is_swept: bool = False
+    """Whether it is one job of a multirun."""
 
     def __post_init__(self) -> None:
         for name, least in _AT_LEAST.items():
@@ -53,10 +59,16 @@ class RunSettings:
             )
         if not self.splits or any(split not in SPLITS for split in self.splits):
             raise BmcError(f"split is all, {', '.join(SPLITS)} or a list, not {self.split!r}.")
+        self.scores = [str(name) for name in as_list(self.scores or [])]
         # Hydra lets `+method.typo=1` through, and nothing would read it.
-        known = {"members", *OmegaConf.load(CONFIGS / "run.yaml").method}
-        if unread := self.method.keys() - known.union(*self.method["members"].values()):
-            raise BmcError(unknown_key(f"method.{min(unread)}"))
+        known = set(OmegaConf.load(CONFIGS / "run.yaml").method).union(*self.methods)
+        if unread := [key for key in _plain_keys(self.method) if key not in known]:
+            raise BmcError(unknown_key(f"method.{unread[0]}"))
+
+    @property
+    def methods(self) -> list[dict[str, Any]]:
+        """Everything under `method` that has a `_target_`."""
+        return list(_targets(self.method))
 
     @property
     def splits(self) -> list[str]:
@@ -79,10 +91,29 @@ class Outcome:
 
 def read_settings(config: DictConfig) -> RunSettings:
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    return cast(
-        RunSettings, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(RunSettings), values))
-    )
+    swept = {"is_swept": HydraConfig.get().mode == RunMode.MULTIRUN}
+    merged = OmegaConf.merge(OmegaConf.structured(RunSettings), values, swept)
+    return cast(RunSettings, OmegaConf.to_object(merged))
 
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _targets(config: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if "_target_" in config:
+        yield config
+        return
+    for value in config.values():
+        if isinstance(value, dict):
+            yield from _targets(value)
+
+
+def _plain_keys(config: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """The dotted keys of the values that lie outside every `_target_`."""
+    if "_target_" not in config:
+        for key, value in config.items():
+            if isinstance(value, dict):
+                yield from _plain_keys(value, f"{prefix}{key}.")
+            else:
+                yield f"{prefix}{key}"

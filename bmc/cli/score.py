@@ -2,18 +2,16 @@
 
 # Loaded on first use, so that --help and mistakes are answered at once.
 __lazy_modules__ = [
-    "bmc.calibration",
     "bmc.cli.score_output",
     "bmc.data.file_sets",
     "bmc.data.formats.samples",
     "bmc.data.listing",
     "bmc.files",
-    "bmc.methods.base",
     "bmc.methods.block_masking",
-    "bmc.methods.vanilla",
+    "bmc.methods.registry",
     "bmc.models.loading",
+    "bmc.pipeline",
     "bmc.runner",
-    "bmc.runtime",
     "bmc.sensitivity",
     "bmc.store",
     "filelock",
@@ -24,13 +22,13 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from bmc import scores
-from bmc.calibration import FittedScore
 from bmc.cli.exits import plain_errors
 from bmc.cli.score_options import MASKING_FLAGS, MODEL_FLAGS, parser
 from bmc.cli.score_output import MAP_SUFFIX, listing, map_name, map_title, score_table, write_table
@@ -39,12 +37,14 @@ from bmc.data.formats.samples import BIT_DEPTHS
 from bmc.data.listing import log_skipped
 from bmc.errors import BmcError
 from bmc.files import file_digest
-from bmc.methods.base import Method
 from bmc.methods.block_masking import BlockMasking
-from bmc.methods.vanilla import Vanilla
+from bmc.methods.registry import method_for
 from bmc.models.loading import load_classifier
-from bmc.runner import run, set_name
-from bmc.runtime import resolve_device
+from bmc.pipeline import Pipeline, build_pipeline
+from bmc.prediction import Prediction
+from bmc.runner import set_name
+from bmc.scores.cards import require_fed
+from bmc.scores.score_files import FittedScore
 from bmc.sensitivity import save_sensitivity_picture, sensitivity_map
 from bmc.store import Results, Store
 
@@ -56,16 +56,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with plain_errors():
         images = _images(options.paths, options.bit_depth)
         explained = _places(options.explain, images) if options.explain else None
-        fitted = _fitted_score(options, images)
+        score = _score(options.score, images)
         _check_output(options)
-        method = _method(options, fitted)
-        score = fitted or scores.LABEL_FREE[options.score]
-        results = _predict(method, score, images, options)
-        _present(options, method, images, results, fitted, explained)
+        pipeline = _pipeline(options, score)
+        results = _predict(pipeline, score, images, options)
+        _present(options, pipeline, score, images, results, explained)
 
 
 def _images(paths: Sequence[str], bit_depth: int | None) -> FileSet:
-
     # Maps are never inputs, so they may be kept among the images and cannot overwrite one.
     found = image_files(paths, bit_depth)
     images = found.select([i for i, name in enumerate(found.ids) if not name.endswith(MAP_SUFFIX)])
@@ -85,31 +83,22 @@ def _places(wanted: Sequence[Path], images: FileSet) -> list[int]:
     return [places[path.resolve()] for path in wanted]
 
 
-def _fitted_score(options: Namespace, images: FileSet) -> FittedScore | None:
-    if options.score in scores.LABEL_FREE:
-        return None
-
-    path = Path(options.score).expanduser()
-    if not path.is_file():
+def _score(wanted: str, images: FileSet) -> scores.Score:
+    score = scores.find(wanted)
+    if score.fit:
         raise BmcError(
-            f"--score is {', '.join(scores.LABEL_FREE)} or a file from bmc-fit, "
-            f"but there is no file {path}."
+            f"{score.name} must be fitted first. Compare it with bmc-run 'scores=[{wanted}]', or "
+            "give --score a file from bmc-fit."
         )
-    fitted = FittedScore.load(path)
-    masking_flags = [name for name in (*MASKING_FLAGS, "maps") if vars(options)[name] is not None]
-    if fitted.valid_for["method"] != "bmc" and masking_flags:
-        raise BmcError(f"'{fitted.name}' masks nothing, so --{masking_flags[0]} does not apply.")
-
-    if seen := _fitting_images(fitted, images):
+    if score.file and (seen := _fitting_images(score.file, images)):
         raise BmcError(
-            f"{path} was fitted on {len(seen)} of these images, such as {images.path(seen[0])}, "
+            f"{wanted} was fitted on {len(seen)} of these images, such as {images.path(seen[0])}, "
             "so its confidences for them would flatter. Leave them out, or drop --score."
         )
-    return fitted
+    return score
 
 
 def _fitting_images(fitted: FittedScore, images: FileSet) -> list[int]:
-
     # A file is the same image at whatever depth the fit read it.
     candidates: list[tuple[int, str]] = []
     for index, path in enumerate(images.paths):
@@ -137,29 +126,31 @@ def _check_output(options: Namespace) -> None:
             raise BmcError(f"Cannot write into the folder {folder}: {error.strerror}.") from error
 
 
-def _method(options: Namespace, fitted: FittedScore | None) -> Method:
-
-    flags = vars(options)
-    common = {name: flags[name] for name in ("seed", "precision", "batch_size")}
-    common["device"] = resolve_device(options.device)
-    classifier = load_classifier(options.model, **{name: flags[name] for name in MODEL_FLAGS})
-    # A fitted score brings its own mask settings; a flag that contradicts them is refused below.
-    own = fitted.valid_for if fitted else {}
-    masking: dict[str, Any] = {
-        name: own.get(name) if flags[name] is None else flags[name] for name in MASKING_FLAGS
-    }
-    method = (
-        Vanilla(classifier, **common)
-        if own.get("method") == "vanilla"
-        else BlockMasking(classifier, **masking, **common)
+def _pipeline(options: Namespace, score: scores.Score) -> Pipeline:
+    flags, kind = vars(options), method_for(score)
+    masking = {name: flags[name] for name in MASKING_FLAGS if flags[name] is not None}
+    if not issubclass(kind, BlockMasking) and (masking or options.maps):
+        flag = next(iter(masking), "maps")
+        raise BmcError(f"'{score.name}' masks nothing, so --{flag} does not apply.")
+    # A score file brings its own mask settings; a flag that contradicts them is refused below.
+    own = score.file.valid_for if score.file else {}
+    settings = {name: own[name] for name in MASKING_FLAGS if name in own} | masking
+    pipeline = build_pipeline(
+        partial(load_classifier, options.model, **{name: flags[name] for name in MODEL_FLAGS}),
+        [partial(kind, **settings)],
+        [score],
+        **{name: flags[name] for name in ("seed", "device", "precision", "batch_size")},
     )
-    if fitted:
-        fitted.check(method)
-    return method
+    (method,) = pipeline.methods
+    require_fed([score], [method.card])
+    if score.file:
+        score.file.check(method)
+    return pipeline
 
 
-def _predict(method: Method, score: scores.Score, images: FileSet, options: Namespace) -> Results:
-
+def _predict(
+    pipeline: Pipeline, score: scores.Score, images: FileSet, options: Namespace
+) -> Results:
     store = options.store or options.out.parent / "bmc-store"
     store.mkdir(parents=True, exist_ok=True)
     # All runs into a store share one list of images, which is what lets them share predictions.
@@ -170,15 +161,14 @@ def _predict(method: Method, score: scores.Score, images: FileSet, options: Name
         print(f"Waiting for another run in {store}; --store avoids that.", file=sys.stderr)
         lock.acquire()
     try:
-        summary = run(
-            method.classifier, [method], [images], store, dataset="images", workers=options.workers
-        )
-        results = Store(store).read(
-            summary.series[0],
-            set_name(images),
-            bool(options.maps),
-            lambda prediction, _: {"confidence": score(prediction)},
-        )
+        summary = pipeline.run([images], store, dataset="images", workers=options.workers)
+
+        def measure(prediction: Prediction, _: object) -> dict[str, Any]:
+            maps = {"position_probs": prediction["position_probs"]} if options.maps else {}
+            return {"confidence": score(prediction), **maps}
+
+        outputs = [*score.needs, "position_probs"] if options.maps else score.needs
+        results = Store(store).read(summary.series[0], set_name(images), outputs, measure)
     finally:
         lock.release()
     skipped = f", {len(images.skipped):,} skipped" if images.skipped else ""
@@ -191,19 +181,18 @@ def _predict(method: Method, score: scores.Score, images: FileSet, options: Name
 
 def _present(
     options: Namespace,
-    method: Method,
+    pipeline: Pipeline,
+    score: scores.Score,
     images: FileSet,
     results: Results,
-    fitted: FittedScore | None,
     explained: Sequence[int] | None,
 ) -> None:
-
     places = {name: index for index, name in enumerate(images.ids)}
     scored = [places[name] for name in results.ids]
-    name = fitted.name if fitted else options.score
+    (method,), classifier, name = pipeline.methods, pipeline.classifier, score.name
     confidence = results.measured["confidence"]
     paths = [images.path(index) for index in scored]
-    table = score_table(paths, results.prediction, method.classifier.class_names, confidence, name)
+    table = score_table(paths, results.prediction, classifier.class_names, confidence, name)
     write_table(table, options.out)
     print(f"Wrote {options.out}, with the score '{name}' as confidence.")
     least = table.nsmallest(options.show, "confidence")
@@ -211,14 +200,14 @@ def _present(
         print(f"Least trusted:\n{listing(least)}")
 
     if options.maps:
-        position_probs = results.prediction.position_probs
-        assert isinstance(method, BlockMasking) and position_probs is not None
+        position_probs = results.measured["position_probs"]
+        assert isinstance(method, BlockMasking)
         rows = [scored.index(i) for i in explained if i in scored] if explained else least.index
         for row in rows:
             picture = options.maps / map_name(results.ids[row])
             save_sensitivity_picture(
                 picture,
-                images.pixels(scored[row], method.classifier.preprocessing.fit),
+                images.pixels(scored[row], classifier.preprocessing.fit),
                 sensitivity_map(position_probs[row], method.grid),
                 map_title(table.loc[row]),
             )

@@ -38,6 +38,7 @@ MODEL_FLAGS: dict[str, dict[str, Any]] = {
 MASKING_FLAGS: dict[str, dict[str, Any]] = {
     "mask": {"type": int, "metavar": "PX", "help": "default: a tenth of the input's side"},
     "hop": {"type": int, "metavar": "PX", "help": "default: half the mask"},
+    "fill": {"metavar": "KIND", "help": "noise (default), grey, mean or blur"},
     "budget": {"type": int, "metavar": "N", "help": "approximate: only N well-spread positions"},
     "tolerance": {
         "type": float,
@@ -70,12 +71,13 @@ def parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="a timm or torchvision name such as resnet50.tv_in1k, or package.module:function",
     )
+    names = [name for name, one in scores.built_in().items() if not one.fit and name != "ensemble"]
     masking = command.add_argument_group("score")
     masking.add_argument(
         "--score",
         default=scores.DEFAULT,
         metavar="NAME|FILE",
-        help=f"{', '.join(scores.LABEL_FREE)} or a file from bmc-fit (default: {scores.DEFAULT})",
+        help=f"{', '.join(names)}, a file from bmc-fit, or package.module:name (default: %(default)s)",
     )
     for group, flags in ((model, MODEL_FLAGS), (masking, MASKING_FLAGS)):
         for name, options in flags.items():

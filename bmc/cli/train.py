@@ -46,7 +46,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _job(config: DictConfig) -> None:
-
     values: Any = OmegaConf.to_container(config, resolve=True)
     recipe = Recipe(**{field.name: values[field.name] for field in fields(Recipe)})
     options = Options(**{field.name: values[field.name] for field in fields(Options)})

@@ -13,7 +13,7 @@ from bmc.data import svhn
 from bmc.data.classes import ModelClasses
 from bmc.data.corruptions import corrupted, require_opencv
 from bmc.data.file_sets import image_files, stored_name
-from bmc.data.noise import NoiseSet
+from bmc.data.noise_images import NoiseSet
 from bmc.data.publications import AbsentError, read_all
 from bmc.data.sets import ImageSet, Shape
 from bmc.data.settings import Ood, Shift, as_path, check_count
@@ -53,7 +53,7 @@ class Benchmark(ABC):
     """A new dataset is a subclass with `clean`, and a YAML file whose keys are these arguments."""
 
     num_classes: int | None = None  # None: its labels are matched to the model's classes
-    bit_depth: int | None = None  # of a user's files that do not declare theirs
+    bit_depth: int | None = None  # the bits in use, for a user's files that do not declare them
 
     def __init__(
         self,
@@ -65,7 +65,15 @@ class Benchmark(ABC):
         shift: Mapping[str, Any] | None = None,
         ood: Mapping[str, Any] | None = None,
     ) -> None:
-        """Downloads go only to the folders under `data_root`; without one there are none."""
+        """
+        Args:
+            name: In the store and the report.
+            root: The dataset's folder. By default, `name` under `data_root`.
+            data_root: The only folder that downloads go into. Without one there are none.
+            count: How many clean images to use. None for all.
+            shift: Which corrupted sets to use: the fields of `bmc.data.settings.Shift`.
+            ood: Which out-of-distribution set to use: the fields of `bmc.data.settings.Ood`.
+        """
         check_count("dataset.count", count)
         self.name, self.count = str(name), count
         self.data_root = None if data_root is None else as_path(data_root)
@@ -83,7 +91,12 @@ class Benchmark(ABC):
         )
 
     def sets(self, splits: Iterable[str], **options: Any) -> list[ImageSet]:
-        """The first half of `sets_and_sources`."""
+        """The image sets of these splits.
+
+        Args:
+            splits: Some of `SPLITS`.
+            options: `model`, and optionally the other keywords of `sets_and_sources`.
+        """
         return self.sets_and_sources(splits, **options)[0]
 
     def sets_and_sources(
@@ -170,7 +183,7 @@ class Benchmark(ABC):
             return self.released(sample, shape)
         require_opencv()
         sources = sample(clean())
-        size = shape or (1, 1)  # without a model, the sets are only checked for
+        size = shape or (1, 1)  # without a model no image is made, so any size will do
         return [corrupted(sources, *pair, sampler.seed, size) for pair in self.shift.pairs]
 
     def _ood_folder(self) -> ImageSet:
@@ -194,7 +207,7 @@ class _Sampler:
     sample_seed: int
     limit: int | None
     skip: int
-    warns: bool  # a published dataset that falls short is incomplete; a user's is merely small
+    warns: bool  # about too few images, which is a fault only in a published dataset
 
     def draw[S: ImageSet](self, images: S, count: int | None, title: str) -> S:
         wanted = min((cap for cap in (count, self.limit) if cap), default=None)

@@ -45,7 +45,8 @@ def contradiction(labels: Mapping[str, int], model: ModelClasses) -> tuple[str, 
     lookup = _Lookup(model)
     known = {name: found for name in sorted(labels) if (found := lookup.classes_named(name))}
     for name, found in known.items():
-        # A number may match a name by chance, unless all the others match too.
+        # A folder called 3 may match a class called 3 by chance, so a number is trusted as a name
+        # only if every other label is a class's name too.
         if labels[name] not in found and (whole_number(name) is None or len(known) == len(labels)):
             return name, min(found)
     return None

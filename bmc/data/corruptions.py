@@ -90,7 +90,7 @@ def corrupt(pixels: np.ndarray, corruption: str, severity: int, seed: int) -> np
     rgb = np.broadcast_to(pixels, (height, width, 3)).copy()
     make = _call_own if origin_for((height, width)) == SMALL else _call_library
     result = make(rgb, corruption, severity, seed)
-    # One channel for a grey model: averaging three would weaken the noise.
+    # A grey model gets the green channel, since averaging all three would weaken the noise.
     return np.ascontiguousarray(result if channels == 3 else result[..., 1:2])
 
 

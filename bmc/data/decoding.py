@@ -107,7 +107,7 @@ def _finished(image: Image.Image, bit_depth: int | None = None) -> Image.Image:
     image = in_srgb(image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB"), profile)
     if alpha:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    image.info = {}  # or a second pass would apply the profile again
+    image.info = {}  # without its ICC profile, the image cannot be converted twice
     return image
 
 
@@ -140,12 +140,12 @@ def _partly_read_file(image: ImageFile.ImageFile) -> bytes | None:
 
 def _read_again(image: ImageFile.ImageFile, content: bytes) -> Image.Image:
     shown = _read(io.BytesIO(content), None)
-    if image.tile:  # not decoded yet, so not edited either
+    if image.tile:  # Pillow has not loaded the pixels, so the caller cannot have edited them
         return shown
     fresh = _opened(io.BytesIO(content))
     if (fresh.tobytes(), fresh.size, fresh.mode) == (image.tobytes(), image.size, image.mode):
         return shown
-    # The caller's edits are kept, which is right only if they started from the right picture.
+    # The caller has edited the pixels. That is usable only if Pillow had read the file rightly.
     if np.abs(np.array(_finished(fresh), np.int16) - np.array(shown)).max() > 1:
         raise ValueError(f"it was edited after Pillow had misread it; {_REOPEN}")
     return _finished(image)

@@ -76,7 +76,8 @@ def image_files(paths: Iterable[Path | str], bit_depth: int | None = None) -> Fi
         paths: Files and folders. Whatever is skipped in them is counted in the log.
         bit_depth: How many bits the data uses, in files of more than 8 that do not say.
     """
-    found: dict[str, tuple[str, str]] = {}  # by real path: as given, and within its argument
+    # Real path: (the path as given, its part below the folder that was named).
+    found: dict[str, tuple[str, str]] = {}
     skipped: dict[str, str] = {}
     for path in (Path(given).expanduser() for given in paths):
         if path.is_dir():
@@ -95,11 +96,13 @@ def image_files(paths: Iterable[Path | str], bit_depth: int | None = None) -> Fi
             given = str(folder / file)
             if found.setdefault(real, (given, file))[0] != given:
                 skipped[given] = REPEATED
-    for given, _ in found.values():  # named outright, though its folder would skip it
+    # A file that was named itself is read, even if its folder's listing skips it.
+    for given, _ in found.values():
         skipped.pop(given, None)
     log_skipped(skipped.items())
     names = [name for _, name in found.values()]
-    # Namesakes are told apart by a hash, since a store names no folder of the machine.
+    # Files with equal names get a hash of their path in front. The path itself would put the
+    # machine's folders into the store.
     hashed = [f"{digest(name_as_text(path))[:12]}/{name}" for path, (_, name) in found.items()]
     ids = file_ids(_unique(names, hashed))
     files = [given for given, _ in found.values()]

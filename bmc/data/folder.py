@@ -19,6 +19,8 @@ _LAYOUT = "dataset.root is a folder with one subfolder a class, or a CSV file of
 
 
 class Folder(Benchmark):
+    """Image files with labels, which are matched to the model's classes by name or index."""
+
     def __init__(
         self,
         root: Path | str | None,
@@ -34,7 +36,7 @@ class Folder(Benchmark):
             labels: A table whose paths start at `root`.
             name: In the store and the report. By default, from the root's name and path.
             bit_depth: How many bits the data uses, in files of more than 8 that do not say.
-            settings: Those of `Benchmark`.
+            settings: `count`, `shift`, `ood` and `data_root`, as in `Benchmark`.
         """
         check_bit_depth(bit_depth)
         self.bit_depth = bit_depth
@@ -45,7 +47,7 @@ class Folder(Benchmark):
         self.table = None if labels is None else as_path(labels)
         if self.table is None and root.is_file():
             root, self.table = root.parent, root
-        # Two tables over one folder are two datasets, and so is one table over two folders.
+        # The name depends on both the table and the folder, since changing either changes the data.
         own_name = stored_name(root) if self.table is None else stored_name(self.table, root)
         super().__init__(name or own_name, root, **settings)
 
@@ -92,7 +94,7 @@ class Folder(Benchmark):
                 f"None of the images in {table} exists, starting with {self.root / min(listed)}. "
                 "Name the folder that its paths start at: dataset.root=DIR dataset.labels=FILE."
             )
-        first: dict[str, str] = {}  # by real path
+        first: dict[str, str] = {}  # real path: the first name that the table gives it
         for file, label in listed.items():
             same = first.setdefault(os.path.realpath(self.root / file), file)
             if listed[same] != label:

@@ -73,8 +73,8 @@ class ImageNet(Benchmark):
         root = self.place(self.shift.root, IMAGENET_C.folder)
         names = [f"{corruption}/{severity}" for corruption, severity in self.shift.pairs]
         folder = IMAGENET_C.locate(root, names)
-        # All hold the same 50,000 names, so one is listed. A file that another lacks is reported
-        # as unreadable.
+        # Every corruption's folder holds the same 50,000 names, so only the first is listed. A file
+        # that another folder lacks is reported as unreadable.
         first = folder / names[0]
         files = images_under(first)
         if not files:
@@ -102,7 +102,7 @@ def _image_folder(root: Path) -> Path:
     for name in ("val", "ILSVRC2012_img_val", _KAGGLE_IMAGES):
         if (root / name).is_dir():
             return root / name
-    # The root may itself be the folder of images, but anything else is not worth walking.
+    # The root counts as the folder of images only if it holds ImageNet's names.
     own = re.compile(r"n\d{8}|ILSVRC2012_val_\d{8}\..*")
     if root.is_dir() and any(own.fullmatch(entry.name) for entry in root.iterdir()):
         return root
@@ -113,7 +113,8 @@ def _labelled_by_folder(folder: Path, files: list[str]) -> tuple[list[str], list
     if loose := [file for file in files if "/" not in file]:
         raise BmcError(f"{folder} has images outside its class folders: {some(loose)}.")
     ids = [_stem(file) for file in files]
-    if len(set(ids)) < len(ids):  # not the publisher's names, which are unique
+    # The publisher's file names are unique; others need their folder to tell them apart.
+    if len(set(ids)) < len(ids):
         ids = files
     return ids, _labels([file.partition("/")[0] for file in files], folder)
 

@@ -32,24 +32,26 @@ REPEATED = "reached by another path too"
 class Listing:
     """Paths are relative to the folder, with forward slashes."""
 
-    images: dict[str, str] = field(default_factory=dict)  # each to its real path, in sorted order
-    skipped: dict[str, str] = field(default_factory=dict)  # each to its reason; folders end in /
-    repeats: dict[str, str] = field(default_factory=dict)  # a link to the image that it repeats
+    images: dict[str, str] = field(default_factory=dict)  # path: real path, sorted by path
+    skipped: dict[str, str] = field(default_factory=dict)  # path: reason; folders end in /
+    repeats: dict[str, str] = field(default_factory=dict)  # link: the image that it repeats
 
 
 class _Entry(NamedTuple):
     name: str
     real: str
     is_link: bool
-    reason: str | None  # for leaving it out
+    reason: str | None  # why it is left out; None for an image
+    has_other_suffix: bool = False  # left out for its name alone, so it may still be DICOM
 
 
 def list_images(folder: Path) -> Listing:
     """A user's images, each once: under its own name rather than a link's, if it has both."""
     listing = Listing()
-    names: dict[str, str] = {}  # by real path
-    for name, real, _, reason in sorted(_walk(folder), key=lambda e: (e.is_link, e.name)):
-        if reason and not (reason == NOT_AN_IMAGE and _holds_dicom(real)):
+    names: dict[str, str] = {}  # real path: the name that it is listed under
+    entries = sorted(_walk(folder), key=lambda entry: (entry.is_link, entry.name))
+    for name, real, _, reason, has_other_suffix in entries:
+        if reason and not (has_other_suffix and _holds_dicom(real)):
             listing.skipped[name] = reason
         elif names.setdefault(real, name) != name:
             listing.skipped[name], listing.repeats[name] = REPEATED, names[real]
@@ -85,7 +87,8 @@ def log_skipped(skipped: Iterable[tuple[str, str]]) -> None:
 
 def _walk(root: Path) -> Iterator[_Entry]:
     top = os.path.realpath(root)
-    above = {str(parent) for parent in Path(top).parents}  # a link up there would bring in others
+    # Following a link to a folder above the root would list images from outside the root.
+    above = {str(parent) for parent in Path(top).parents}
     waiting, seen = deque([("", top)]), set()
     while waiting:
         prefix, folder = waiting.popleft()
@@ -98,18 +101,21 @@ def _walk(root: Path) -> Iterator[_Entry]:
         for entry in entries:
             is_link = entry.is_symlink()
             real = os.path.realpath(entry.path) if is_link else entry.path
-            # The entry's own test raises for a link that leads to itself.
+            # `DirEntry.is_dir` raises for a link that points at itself; `Path.is_dir` does not.
             is_folder = Path(real).is_dir() if is_link else entry.is_dir()
             name = prefix + entry.name + ("/" if is_folder else "")
             if entry.name.startswith(".") or entry.name in _HOUSEKEEPING:
                 yield _Entry(name, real, is_link, HIDDEN)
-            elif is_folder:  # links wait, so that a folder is met under its own name first
+            elif is_folder:
+                # Links go last, so that a folder is listed under its own name, not a link's.
                 (waiting.append if is_link else waiting.appendleft)((name, real))
             else:
                 # A broken link stays, to be named as unreadable. Opening a pipe would block.
                 is_file = _is_file_or_absent(real) if is_link else entry.is_file()
-                wanted = is_file and is_image_name(name)
-                yield _Entry(name, real, is_link, None if wanted else NOT_AN_IMAGE)
+                if is_file and is_image_name(name):
+                    yield _Entry(name, real, is_link, None)
+                else:
+                    yield _Entry(name, real, is_link, NOT_AN_IMAGE, has_other_suffix=is_file)
 
 
 def _is_file_or_absent(path: str) -> bool:

@@ -25,10 +25,9 @@ class ImageSet(ABC):
     split = "clean"  # clean | shift | ood
     corruption = ""
     severity = 0
-    origin = (
-        ""  # shift: released | generated | generated_small; ood: noise, svhn or a folder's name
-    )
-    # A published benchmark's images draw their random numbers by id; users' images by their pixels.
+    # shift: released | generated | generated_small; ood: noise, svhn or a folder's name
+    origin = ""
+    # Decides what seeds an image's random draws: its id if published, and otherwise its pixels.
     published = True
 
     def __init__(self, ids: Sequence[str], labels: ArrayLike | None = None) -> None:
@@ -37,7 +36,8 @@ class ImageSet(ABC):
         self.labels = np.array([NO_LABEL] * len(ids) if labels is None else labels, dtype=np.int64)
         if self.labels.shape != (len(ids),):
             raise BmcError(f"{len(ids)} images need as many labels, not {self.labels.shape}.")
-        # Where each image lies in the subclass's storage, which selections share.
+        # Each image's index in the subclass's storage. A selection changes these and copies no
+        # image.
         self.rows = np.arange(len(ids))
 
     def __len__(self) -> int:

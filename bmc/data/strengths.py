@@ -8,7 +8,8 @@ SMALL = "generated_small"
 """CIFAR-10-C's constants."""
 _BENCHMARKS = {LARGE: "ImageNet-C", SMALL: "CIFAR-10-C"}
 
-# The publisher's blurs for 64 px (Tiny-ImageNet-C) are far nearer CIFAR-10-C's than ImageNet-C's.
+# At 64 px, CIFAR-10-C's constants still fit: the blurs of Tiny-ImageNet-C, which has that size, are
+# far nearer to them than to ImageNet-C's.
 LARGEST_SMALL_SIDE = 64
 
 

@@ -24,6 +24,13 @@ class FromDataset(Benchmark):
     """Labels are the dataset's own, and are the model's class indices or names."""
 
     def __init__(self, dataset: Any, *, name: str = "dataset", **settings: Any) -> None:
+        """
+        Args:
+            dataset: Indexable, with items `(image, label)`. The image is a PIL image, an [H,W,C]
+                array or a [C,H,W] tensor, as uint8 or as floats in 0..1, and not normalised.
+            name: In the store and the report.
+            settings: `count`, `shift`, `ood` and `data_root`, as in `Benchmark`.
+        """
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__") and len(dataset)):
             raise BmcError(f"The dataset must be indexable and not empty. {_ITEMS}")
         super().__init__(name, **settings)
@@ -50,7 +57,7 @@ class DatasetSet(ImageSet):
     published = False
 
     def __init__(self, dataset: Any, labels: Sequence[int] | None = None) -> None:
-        # A Subset's items keep their places in the whole, so that it is a short run on that.
+        # A Subset's items get their ids from the whole dataset, so that runs on both share results.
         self._dataset, rows = _unwrapped(dataset)
         ids = numbered("item/", len(self._dataset))
         super().__init__([ids[row] for row in rows], labels)

@@ -9,20 +9,21 @@ from multiprocessing.connection import wait
 from bmc.errors import BmcError
 from bmc.stopping import handling
 
-# Python's default would import torch anew in each worker, and cannot send it a user's lambda.
-# Inside a joblib job the default is joblib's, which a DataLoader cannot use.
+# Python's default, forkserver, would import torch anew in each worker and cannot send it a user's
+# lambda. Inside a joblib job the default is loky, which a DataLoader cannot use.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 def watched[Batch](loader: Iterable[Batch]) -> Generator[Batch, None, None]:
     """The loader's batches. Its workers end when this does, so close it when done."""
     with warnings.catch_warnings():
-        # The other threads are PyTorch's and tqdm's, and workers take none of their locks.
+        # Forking beside threads is safe here: they are PyTorch's and tqdm's, whose locks no worker
+        # takes.
         warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
         batches = iter(loader)
     workers = getattr(batches, "_workers", [])  # PyTorch offers no public way to them
-    # PyTorch's handler raises wherever the main process happens to be, in a save too. Without
-    # it, the loader notices the death when it next waits for a batch.
+    # When a worker dies, PyTorch's SIGCHLD handler raises wherever the main process happens to be,
+    # even in the middle of a save. With it off, the loader raises at the next batch instead.
     with handling({signal.SIGCHLD: lambda *_: None} if workers else {}):
         try:
             yield from batches

@@ -54,7 +54,8 @@ class Belongings:
             if buffer.layout == torch.strided and not nn.parameter.is_lazy(buffer)
         ]
         self._places: dict[int, tuple[Any, dict]] = {}
-        # Of a module's globals only these, since other threads may be assigning the rest.
+        # The names of the globals to restore. The rest are left alone, since other threads may be
+        # assigning them.
         self._globals: dict[int, set[str]] = {}
         hooks = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
         seen, layer = {}, [root, *modules, *hooks]
@@ -148,7 +149,7 @@ def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def _contents(place: Any) -> dict:
     if isinstance(place, CellType):
-        with suppress(ValueError):  # not yet assigned
+        with suppress(ValueError):  # the closure's variable has no value yet
             return {0: place.cell_contents}
         return {}
     if isinstance(place, type):

@@ -109,7 +109,8 @@ def _readable_tf32_flag() -> Iterator[None]:
         yield
     finally:
         for layers, precision in chosen:
-            layers.fp32_precision = "none"  # inherited, unless that gives another value
+            # Inherit the general setting again, unless the caller had chosen another value.
+            layers.fp32_precision = "none"
             if layers.fp32_precision != precision:
                 layers.fp32_precision = precision
 
@@ -170,7 +171,8 @@ def _simplified(module: fx.GraphModule) -> fx.Graph:
             copy = copies[node] = graph.node_copy(node, copies.__getitem__)
             if node.op == "call_function":
                 copy.target = _pure_target(node)
-                if operation(node) == "squeeze" and shape(node):  # must spare a batch of one
+                # As a reshape, since squeeze would also drop the axis of a batch of one.
+                if operation(node) == "squeeze" and shape(node):
                     copy.target = aten.reshape.default
                     copy.args = copy.args[0], [-1, *shape(node)[1:]]
                 is_random = torch.Tag.nondeterministic_seeded in getattr(copy.target, "tags", ())

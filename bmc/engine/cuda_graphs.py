@@ -13,9 +13,10 @@ class Recorder:
     """Makes recordings that share their memory, and so must not run at the same time."""
 
     def __init__(self, device: torch.device) -> None:
-        # One for all, since freed memory is reused only by the stream that allocated it.
+        # All recordings use one stream, since freed memory is reused only by the stream that
+        # allocated it.
         self.stream = torch.cuda.Stream(device)
-        # Kept, since a memory pool cannot be joined once its last graph is gone.
+        # The last graph is kept alive so that the next one can share its memory pool.
         self.latest: torch.cuda.CUDAGraph | None = None
         self.works = True
 

@@ -36,11 +36,19 @@ class MaskedForward:
 
     Prepared once per network and geometry, on the model's device. `path` then names what runs:
     "sparse" recomputes only the pixels that a mask reaches, "dense" runs the fused graph on whole
-    variants, and "plain" runs the model as it is. `reason` says why. By default the quickest is
-    chosen. Whatever is asked for, a network that cannot be captured, or whose fast result differs
-    from its own, takes the plain path. `batch_size` caps the variants that run at once.
+    variants, and "plain" runs the model as it is. `reason` says why. Threads may share one; their
+    calls take turns.
 
-    Threads may share one; their calls take turns.
+    Args:
+        model: A network from [N,C,H,W] to [N, outputs].
+        size: The side, or the height and width, of its input.
+        mask: The side of the square patch, in pixels.
+        hop: The distance between neighbouring positions, in pixels.
+        precision: `fp32`, `fp16` or `bf16`.
+        channels: Of the input. By default 3, or 1 if the first convolution takes one.
+        batch_size: The most variants that run at once. By default, chosen for the device.
+        path: One of the three, or "auto" for the quickest. Whatever is asked for, a network that
+            cannot be captured, or whose fast result differs from its own, takes the plain path.
     """
 
     def __init__(
@@ -83,10 +91,12 @@ class MaskedForward:
     def __call__(
         self, images: Tensor, patches: Tensor, positions: Sequence[int] | None = None
     ) -> Tensor:
-        """[N,C,H,W] and [N,C,mask,mask], in the model's input space → [N, positions, outputs].
+        """[N, positions, outputs], as float32 on the model's device.
 
-        `positions` are row-major numbers on `grid`; all of them by default. The result is float32,
-        on the model's device.
+        Args:
+            images: [N,C,H,W] floats, in the model's input space.
+            patches: [N,C,mask,mask], in the same space: what covers each image.
+            positions: Row-major numbers on `grid`; all of them by default.
         """
         positions = range(len(self.grid)) if positions is None else list(map(int, positions))
         self._check_call(images, patches, positions)
@@ -114,7 +124,8 @@ class MaskedForward:
             return passes(images, patches, positions)
 
         batch = min(passes.batch, self._batch_size or passes.batch)
-        # Out of inference mode, because the buffers outlive the caller's.
+        # Buffers made in inference mode could not be written outside it, and these outlive the
+        # call.
         with (
             torch.inference_mode(False),
             torch.no_grad(),
@@ -135,14 +146,16 @@ class MaskedForward:
         )
         with _giving_up("building the fast paths"):
             single = networks.in_float32(model)
-            # Half precision's own rounding would hide a fault; double's might be needed.
+            # The reference runs in float32, since half precision's rounding would hide a fault. A
+            # float64 network stays as it is, since it may need that precision.
             reference = model if dtype_of(model) == torch.float64 else single
             with runtime.autocast(self.device, torch.float32):
                 expected = self._plain(reference)(image, patch, self.grid.landmarks)
             candidates = self._candidates(single, image, asked)
         for name, passes in candidates:
             with _giving_up(f"the {name} path"):
-                for _ in range(1 + image.is_cuda):  # a GPU's second run is the one it replays
+                # On a GPU, the second run is the first to use the recorded CUDA graph.
+                for _ in range(2 if image.is_cuda else 1):
                     found = self._run(passes, image, patch, self.grid.landmarks)
             difference = networks.relative_error(found, expected)
             if not difference <= networks.ALLOWED_ERROR[self.arithmetic]:
@@ -150,7 +163,8 @@ class MaskedForward:
         if len(candidates) == 1:
             return *candidates[0], "as asked" if asked != "auto" else "a mask reaches everything"
 
-        # Dense first, so that its large temporaries are gone before the others fill their buffers.
+        # The dense path is timed first, so that its large temporaries are freed before the others
+        # fill their buffers.
         with _giving_up("a full batch"):
             costs = [self._cost(passes, image, patch) for _, passes in candidates[::-1]][::-1]
         name, passes = candidates[costs.index(min(costs))]
@@ -181,7 +195,7 @@ class MaskedForward:
         count = passes.batch // len(positions)
         inputs = image.expand(count, -1, -1, -1), patch.expand(count, -1, -1, -1)
         times: list[float] = []
-        cold = 1 + image.is_cuda  # one run warms up, and on a GPU the next records a graph
+        cold = 2 if image.is_cuda else 1  # one run warms up, and on a GPU the next records a graph
         while len(times) <= cold or (len(times) < 5 and sum(times[cold:]) < 0.1):
             times.append(
                 runtime.seconds(lambda: self._run(passes, *inputs, positions), self.device)

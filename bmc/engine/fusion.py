@@ -135,7 +135,8 @@ def extract(inputs: Sequence[fx.Node], results: Sequence[fx.Node]) -> Callable[.
     for node in needed(results, copies.__contains__):
         if node in copies:
             continue
-        if _is_batch_size(node):  # its tensor may lie outside this part
+        # Read from this part's input, since the tensor it came from may lie outside.
+        if _is_batch_size(node):
             copies[node] = graph.call_function(aten.sym_size.int, (copies[inputs[0]], 0))
             continue
         copies[node] = graph.node_copy(node, copies.__getitem__)

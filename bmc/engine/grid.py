@@ -79,9 +79,11 @@ class Grid:
     @cached_property
     def spread_order(self) -> tuple[int, ...]:
         """Every position once, in Sobol order, so that each prefix covers the image evenly."""
-        # Cells half as wide as the grid's each get a point, so no position is left out.
+        # With this many Sobol points, every cell of a grid twice as fine as ours gets one, so no
+        # position is left out.
         count = 4 << sum((side - 1).bit_length() for side in self.shape)
         points = torch.quasirandom.SobolEngine(2).draw(count, dtype=torch.float64)
-        points = (points + 1 / 32) % 1  # centres the first 16 points in their strata
+        # The first 16 points lie on multiples of 1/16; this moves them midway between.
+        points = (points + 1 / 32) % 1
         rows, columns = (points * torch.tensor(self.shape)).long().unbind(1)
         return tuple(dict.fromkeys((rows * self.shape[1] + columns).tolist()))

@@ -93,7 +93,8 @@ class Convolution:
         common = (self._by_shape[maps.shape], self.bias, *geometry)
         if residual is None:
             return onednn._convolution_pointwise(maps, *common, *self.clamp.post_op)
-        fused = "relu" if self.clamp == RELU else None  # after a sum, it fuses nothing else
+        # OneDNN can fuse only a ReLU after a residual sum.
+        fused = "relu" if self.clamp == RELU else None
         total = residual if in_place else residual.to(**layout, copy=True)
         onednn._convolution_pointwise_.binary(total, maps, *common, "add", 1.0, fused, [], "")
         return total if fused else self.clamp.apply_(total)
@@ -112,5 +113,6 @@ class Linear:
         values = values.to(self.bias.dtype)
         if self.packed:
             return onednn._linear_pointwise(values, self.weight, self.bias, *self.clamp.post_op)
-        with autocast(values.device, torch.float32):  # off: the dtype is chosen above
+        # Turns autocast off, which would change the dtype chosen above.
+        with autocast(values.device, torch.float32):
             return self.clamp.apply_(F.linear(values, self.weight, self.bias))

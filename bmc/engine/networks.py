@@ -60,7 +60,8 @@ def in_float32(network: nn.Module) -> nn.Module:
 
 def relative_error(found: Tensor, expected: Tensor) -> float:
     """The largest difference over the largest score, for [..., classes]."""
-    # A class ruled out by -inf or -1e9 need only stay so; its size would hide every error.
+    # Some networks rule a class out with -inf or -1e9. It need only stay ruled out, and is left out
+    # of the scale, where it would make every error look small.
     floor = expected.amax(-1, keepdim=True) - 1e4
     ruled_out = (expected <= floor) & (found <= floor)
     difference = (found - expected).masked_fill(ruled_out | (found == expected), 0)

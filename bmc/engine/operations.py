@@ -20,10 +20,10 @@ Step = Callable[[], object]
 Taps = tuple[Tensor, Tensor]
 
 GPU_CHUNK_BYTES = 256 << 20
-# A chunk on a CPU, for each thread:
-CHUNK_PRODUCTS = 40_000_000  # enough to hide the 40 µs that a oneDNN call costs
-CHUNK_BYTES = 3 << 20  # but gathered values are to be read back while they are still in cache
-FEWEST_ROWS = 256  # and with fewer rows, a product waits for its weights
+# A CPU works through rows in chunks. These bound a chunk's size, for each thread.
+CHUNK_PRODUCTS = 40_000_000  # multiplications to aim for, to hide the 40 µs of a oneDNN call
+CHUNK_BYTES = 3 << 20  # at most, so that gathered values are still in cache when read
+FEWEST_ROWS = 256  # with fewer, reading the weights takes longer than multiplying by them
 
 
 class Source(NamedTuple):

@@ -18,7 +18,8 @@ from bmc.runtime import dense_batch, power_of_two_below, working_memory
 
 Program = Callable[[Tensor, Tensor], Tensor]
 
-# Index tables are kept for this many variants. Beyond it they are rebuilt, at a tenth more time.
+# Index tables are cached for this many variants. Beyond that they are rebuilt on every call, which
+# takes about a tenth longer.
 KEPT_VARIANTS = {"cpu": 4096, "cuda": 32_768}
 MOST_VARIANTS = {"cpu": 256, "cuda": 8192}
 
@@ -65,11 +66,13 @@ class SparsePasses:
         return torch.cat(outputs)
 
     def _allocate(self) -> None:
-        self.places: dict[Stage, tuple[Tensor, int, int]] = {}  # frees the old ones first
+        # Frees the old buffers before new ones are made.
+        self.places: dict[Stage, tuple[Tensor, int, int]] = {}
         self.programs: dict[tuple[int, tuple[int, ...]], Program] = {}
-        self.held: set[int] = set()  # how many images' clean maps are complete, if any
+        # Empty, or the number of images whose clean maps the buffers now hold.
+        self.held: set[int] = set()
         self.recorder = Recorder(self.device) if self.device.type == "cuda" else None
-        # The clean maps get no more room than the variants' slots.
+        # The unmasked images' maps may take at most as much memory as the masked variants' do.
         room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image
         self.most_images = max(1, min(room, self.batch // 8))
         self.places = self.buffers.allocate(self.most_images, self.batch, self.device, self.dtype)
@@ -88,7 +91,8 @@ class SparsePasses:
 
         def program(images: Tensor, patches: Tensor) -> Tensor:
             rows = as_rows(images).to(pixels.dtype)
-            # More positions of the same images need no second clean pass. A GPU would wait to know.
+            # A call with the same images as the last one reuses their clean maps. Only on a CPU,
+            # since comparing the images would make the host wait for a GPU.
             if not (count in held and rows.is_cpu and torch.equal(rows, pixels)):
                 held.clear()
                 pixels.copy_(rows)
@@ -99,7 +103,7 @@ class SparsePasses:
             return torch.cat(outputs).unflatten(0, (count, len(positions)))
 
         if kept is None:
-            return program  # good for one call
+            return program  # too large to cache: its blocks are a generator, which one call uses up
         while sum(images * len(spots) for images, spots in self.programs) > room:
             del self.programs[next(iter(self.programs))]
         recorder = self.recorder

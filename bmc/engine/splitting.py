@@ -47,7 +47,8 @@ def split_before_second_input(
         runtime.dense_batch(device, largest_activation(later)),
     )
 
-    # Half precision's own rounding would hide a fault; double's might be needed.
+    # The reference runs in float32, since half precision's rounding would hide a fault. A float64
+    # network stays as it is, since it may need that precision.
     reference = network if dtype_of(network) == torch.float64 else single
     expected = reference(first.clone(), second)
     with runtime.autocast(device, dtype):

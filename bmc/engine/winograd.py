@@ -19,10 +19,10 @@ from bmc.engine.regions import PADDING, Layout, Pixels
 
 # Interpolation points, besides infinity. These amplify rounding so little that bfloat16 bears it.
 POINTS = (0, 0.5, -0.5, 1.5, -1.5)
-SIDE = len(POINTS) - 1  # of a tile's outputs
+SIDE = len(POINTS) - 1  # a tile has SIDE × SIDE outputs
 # With fewer channels, the transforms cost more than the products save.
 FEWEST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
-FEWEST_TILES = 96  # per chunk and thread; with fewer, the product waits for its weights
+FEWEST_TILES = 96  # per chunk and thread; with fewer, reading the weights takes most of the time
 
 
 def suits(layer: Convolution) -> bool:
@@ -85,7 +85,8 @@ class WinogradConvolution(Operation):
             for axis in taps
         ]
         weight = kernel.float() @ layer.weight.float().flatten(2).permute(2, 0, 1).flatten(1)
-        # The bias goes in before the output transform, in the amounts that make it come out as 1.
+        # The bias is added before the output transform, scaled for each of a tile's values so that
+        # the transform turns it into exactly one bias for each output.
         amounts = torch.linalg.pinv(outputs).sum(1)
         self.product = Convolution(
             weight.view(-1, layer.weight.shape[1], 1, 1).to(dtype),
@@ -137,7 +138,8 @@ class WinogradConvolution(Operation):
             zip(tile_ends, row_ends, strict=True)
         ):
             if stop > start:
-                wanted = F.pad(table[first:last], (0, 0, 0, (first - last) % 4))  # fewer shapes
+                # Padded to a multiple of 4 tiles, so that the kernels meet fewer different shapes.
+                wanted = F.pad(table[first:last], (0, 0, 0, (first - last) % 4))
                 kept = (places[start:stop] - first * SIDE**2).int()
                 steps.append(partial(step, wanted.flatten(), kept, slice(start, stop)))
         return steps

@@ -20,8 +20,12 @@ from bmc.engine.turns import NETWORK_LOCK
 from bmc.errors import BmcError, NotFiniteError
 from bmc.models.classifier import Classifier
 from bmc.models.settings_digest import settings_digest
-from bmc.prediction import Prediction
+from bmc.prediction import COMMON, Prediction, kept_for
 from bmc.runtime import resolve_device
+from bmc.scores import MethodCard, Score
+from bmc.scores.cards import OWN_CONFIDENCE
+from bmc.scores.distribution import softmax
+from bmc.scores.registry import is_built_in
 
 _FP16_ADVICE = "; fp16 overflows easily, so try bf16 or fp32"
 
@@ -45,10 +49,39 @@ def _on_host(images: Tensor) -> np.ndarray:
     return (images.float() if images.is_floating_point() else images).numpy(force=True)
 
 
+def _log_partition(method: str, logits: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
+    """[N] the one number by which an image's logits exceed its log-probabilities."""
+    if logits.shape == log_probs.shape:
+        offsets = logits.max(axis=1) - log_probs.max(axis=1)
+        if np.allclose(np.exp(logits - offsets[:, None]), np.exp(log_probs), atol=1e-3):
+            return offsets
+    raise BmcError(f"{method}'s logits must be those of its log_probs. Give others another name.")
+
+
 class Method(ABC):
-    """`device` defaults to the network's own. `batch_size` caps the inputs that run at once."""
+    """Runs the network and keeps named outputs. Scores turn those into confidences.
+
+    A subclass writes `_prepare` and `_predict`. In place of a `score`, it may define
+    `_confidence(mu, sigma)`.
+
+    Args:
+        classifier: From `load_classifier`.
+        seed: Of every random draw.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`. By default, the network's own.
+        precision: `fp32`, `bf16` or `fp16`.
+        batch_size: The most inputs in one call of the network.
+    """
 
     name: ClassVar[str]
+    """In the store and the CSV files. By default, the class's."""
+    title: ClassVar[str]
+    """In tables and figures. By default, `name`."""
+    score: ClassVar[Score] = softmax
+    """Its own, which gives `confidence`: a probability that needs no fit."""
+    provides: ClassVar[tuple[str, ...]] = ()
+    """The outputs that `_predict` returns beyond those of `Tally.summary`."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings that stay out of the store's key at these values, so that a new one keeps it."""
     version: ClassVar[int] = 1
     """Part of the store's key: raise it whenever the same settings give other numbers."""
 
@@ -81,6 +114,12 @@ class Method(ABC):
         # With its parent's name, a subclass would pass for the parent in the store and the report.
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        if "title" not in vars(cls):
+            cls.title = cls.name
+        if not isinstance(cls.score, Score) or not cls.score.probability or cls.score.fit:
+            raise BmcError(
+                f"{cls.name}.score must be a Score that is a probability and has no fit."
+            )
 
     @property
     def arithmetic(self) -> str:
@@ -93,13 +132,46 @@ class Method(ABC):
         return {}
 
     @property
+    def score_settings(self) -> dict[str, Any]:
+        """Those of its own score, read from attributes. They need no new inference."""
+        return {} if self._keeps_confidence else self._beyond_defaults(self._score_values)
+
+    @property
+    def _score_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name, value) for name, value in self.score.settings.items()}
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """Those of `provides` that this network allows."""
+        return self.provides
+
+    @property
+    def card(self) -> MethodCard:
+        """What the store records of it, and what decides the scores that it can feed."""
+        kinds = tuple(vars(one)["name"] for one in type(self).__mro__ if "name" in vars(one))
+        score = self.name if hasattr(self, "_confidence") else self.score.name
+        outputs = (*self.outputs, OWN_CONFIDENCE) if self._keeps_confidence else self.outputs
+        return MethodCard(self.title, score, kinds, outputs, dict(self.defaults))
+
+    @property
     def identity(self) -> dict[str, Any]:
         """`settings`; for a user's own method, also a hash of its code and the values it reads."""
+        settings = self._beyond_defaults(self.settings)
         if is_library(type(self)):
-            return self.settings
+            return settings
         alone = copy.copy(self)
         vars(alone).update(classifier=None, batch_size=None, seed=None, precision=None)
-        return self.settings | {"code": settings_digest(alone, {})[:8]}
+        return settings | {"code": settings_digest(alone, {})[:8]}
+
+    def _beyond_defaults(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            k: v for k, v in settings.items() if k not in self.defaults or v != self.defaults[k]
+        }
+
+    @property
+    def _keeps_confidence(self) -> bool:
+        """A report must not need a user's code, so what that computes is stored."""
+        return hasattr(self, "_confidence") or not is_built_in(self.score)
 
     def prepare(self, description: Mapping[str, Any] | None = None) -> None:
         """Do the one-off work now instead of in the first call.
@@ -150,7 +222,32 @@ class Method(ABC):
             place = int(broken.argmax())
             name = f"image {place} of the batch" if ids is None else ids[place]
             raise NotFiniteError(place, name, _FP16_ADVICE if self.precision == "fp16" else "")
-        return Prediction(confidence=self._confidence(arrays["mu"], arrays["sigma"]), **arrays)
+        return self._scored(arrays, len(images))
+
+    def _scored(self, arrays: dict[str, np.ndarray], count: int) -> Prediction:
+        if "logits" in arrays:
+            arrays["log_partition"] = _log_partition(
+                self.name, arrays.pop("logits"), arrays["log_probs"]
+            )
+        allowed = {*COMMON, *kept_for(self.provides), "position_probs"}
+        for name in [*COMMON, *arrays]:
+            if name not in arrays or name not in allowed:
+                raise BmcError(
+                    f"{self.name} must return the outputs of Tally.summary and those that its "
+                    f"`provides` names ({', '.join(sorted(allowed))}), unlike {name!r}."
+                )
+            if arrays[name].ndim not in (1, 2) or len(arrays[name]) != count:
+                shape = list(arrays[name].shape)
+                raise BmcError(
+                    f"{self.name}'s {name} must be [{count}] or [{count}, width], not {shape}."
+                )
+        unscored = Prediction.of(arrays, np.full(count, np.nan))
+        score = self.score.at(**self._score_values)
+        if formula := getattr(self, "_confidence", None):
+            score = Score(self.name, lambda one: formula(one.mu, one.sigma), self.title, (), True)
+        confidence = score(unscored)
+        kept = {OWN_CONFIDENCE: confidence} if self._keeps_confidence else {}
+        return Prediction.of(arrays | kept, confidence)
 
     def _check(self, images: Tensor, ids: Sequence[str] | None) -> None:
         preprocessing = self.classifier.preprocessing
@@ -184,13 +281,10 @@ class Method(ABC):
     def _capped(self, batch: int) -> int:
         return min(batch, self.batch_size or batch)
 
-    def _confidence(self, mu: np.ndarray, sigma: np.ndarray) -> np.ndarray:
-        return mu.astype(np.float64)
-
     @abstractmethod
     def _prepare(self, network: nn.Module) -> None:
         """`network` is on the device, and may be the caller's own."""
 
     @abstractmethod
     def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
-        """Normalised images → the fields of `Tally.summary`."""
+        """Normalised images → the outputs of `Tally.summary`, and those of `provides`."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from bmc.methods.base import Method, require_between
 from bmc.methods.tally import Tally
 from bmc.models.classifier import Classifier
 from bmc.runtime import power_of_two_below
-from bmc.scores import paper_score
+from bmc.scores.masking import paper
 
 FIRST_ROUND = 16  # fewer positions can all miss a small object, and stop at σ ≈ 0
 # Standard errors by which the winner must lead. They assume random positions; spread ones err less.
@@ -47,6 +47,10 @@ class BlockMasking(Method):
     """
 
     name = "bmc"
+    title = "BMC"
+    score = paper
+    provides = ("position_probs",)
+    defaults: ClassVar = {"fill": "noise", "sigma_scale": 1}
 
     def __init__(
         self,
@@ -131,6 +135,3 @@ class BlockMasking(Method):
             voted = label[rows, None, None].expand(-1, len(columns), 1)
             position_probs[rows[:, None], columns] = log_probs.gather(2, voted)[:, :, 0].exp()
         return {**tally.summary(label), "position_probs": position_probs}
-
-    def _confidence(self, mu: np.ndarray, sigma: np.ndarray) -> np.ndarray:
-        return paper_score(mu, sigma, self.alpha)

@@ -34,6 +34,7 @@ class MCDropout(Method):
     """
 
     name = "mc_dropout"
+    title = "MC dropout"
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ class Tally:
         return (self.votes + self.total / (2 * self.passes)).argmax(1)
 
     def summary(self, label: Tensor) -> dict[str, Tensor]:
-        """The fields of a `Prediction` for these classes, but for its confidence."""
+        """The outputs that every method gives, for these predicted classes."""
 
         def of_label(values: Tensor) -> Tensor:
             return values.gather(1, label[:, None])[:, 0]

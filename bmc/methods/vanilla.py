@@ -14,6 +14,7 @@ from bmc.methods.tally import Tally
 
 class Vanilla(Method):
     name = "vanilla"
+    title = "Vanilla"
 
     def _prepare(self, network: nn.Module) -> None:
         self._network = scoring(network)

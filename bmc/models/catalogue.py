@@ -12,7 +12,7 @@ from bmc.data.digits import CLASS_NAMES as DIGIT_NAMES
 from bmc.downloads import download
 from bmc.errors import MissingError
 from bmc.files import cache_folder
-from bmc.models import digits, resnet50, vgg
+from bmc.models import digits_cnn, resnet50, vgg
 from bmc.models.checkpoints import awaiting_weights, load_state, read_checkpoint, state_in
 from bmc.models.classifier import Classifier
 from bmc.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
@@ -146,9 +146,9 @@ def _reader(build: Callable[[float], nn.Module]) -> Callable[[Path], nn.Module]:
 
 CATALOGUE = {
     "digits_cnn": BuiltIn(
-        _reader(lambda _: digits.digits_cnn()),
-        digits.trained_weights,
-        digits.PREPROCESSING,
+        _reader(lambda _: digits_cnn.digits_cnn()),
+        digits_cnn.trained_weights,
+        digits_cnn.PREPROCESSING,
         DIGIT_NAMES,
     ),
     "resnet20": BuiltIn(

@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 State = dict[str, Tensor]
 
-# Each in order of preference. As in timm's loader, averaged weights come before the others.
+# The keys that weights are saved under, in order of preference. As in timm's loader, averaged
+# weights come before the others.
 _AVERAGED = ("state_dict_ema", "model_ema")
 _CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net")
 # Entries that record training, and so cannot be a part of the network.
@@ -81,7 +82,8 @@ def state_in(checkpoint: Any, path: Path) -> State:
             "code. Save it with torch.save(model.state_dict(), path)."
         )
 
-    # Averaged weights stand in for the plain ones. Other tensors may be a part of the network.
+    # Plain weights may go unused where their average is taken. Any other unused tensor may be a
+    # part of the network, and so is an error.
     replaced = averaged + plain[:1]
     unknown = {k: v for k, v in rest.items() if k not in replaced and not _BOOKKEEPING.search(k)}
     if unused := [name for name, _ in _leaves(unknown, Tensor)]:

@@ -85,11 +85,19 @@ class Classifier:
         return self.reading.num_classes
 
     def pixels(self, images: Image.Image | Iterable[Image.Image]) -> Tensor:
-        """PIL images of any size and mode, or one -> the [N,C,H,W] batch that methods take."""
+        """The [N,C,H,W] batch that every method takes, resized and cropped but not normalised.
+
+        Args:
+            images: One PIL image or several, of any size and mode.
+        """
         return self.preprocessing.pixels(images)
 
     def log_probs(self, outputs: Tensor) -> Tensor:
-        """[..., K] raw outputs -> float32 log-probabilities. One output is class 1 of two."""
+        """Float32 log-probabilities of the classes.
+
+        Args:
+            outputs: [..., K] as the network gives them. A single output is class 1 of two.
+        """
         outputs = outputs.float()
         binary = outputs.shape[-1] == 1
         if self._kind == "probabilities":
@@ -112,7 +120,7 @@ class Classifier:
             } | self._users_code()
             if description != self._last_description:
                 if self._last_description is not None:
-                    vars(self).pop("reading", None)  # a changed network is tried again
+                    vars(self).pop("reading", None)  # a changed network gets its trial passes again
                 self._last_description = description
         return description
 

@@ -48,7 +48,8 @@ class EndingTracer(TorchDispatchMode):
 
     def __init__(self, inputs: Tensor) -> None:
         super().__init__()
-        # By storage, so that views share their base's entry. None: not made from the images.
+        # Keyed by storage, so that a view shares its base's ending. None marks a tensor that does
+        # not depend on the images.
         self._endings: dict[StorageWeakRef, Ending | None] = {_storage(inputs): Ending.LINEAR}
         self.saw_half_precision = False
 

@@ -41,7 +41,8 @@ def local(
     if config and ":" not in name:
         config.require("the architecture", config.architecture, _bare(name))
         if timm_name and model and (_departures(config) or model.needs_transform_input(weights)):
-            model = None  # The same tensors would fit torchvision's network, and compute otherwise.
+            # Torchvision's network would accept these timm weights, but give other outputs.
+            model = None
     state = read_state(weights)
     refusals = []
     if model:
@@ -228,7 +229,7 @@ def _departures(config: TimmConfig) -> dict[str, Any]:
         for key, value in config.arguments.items()
         if key not in ("num_classes", "in_chans", "img_size", "drop_path_rate")
     }
-    if "global_pool" in arguments:  # timm writes it even where it is the usual one.
+    if "global_pool" in arguments:  # timm saves this argument even where it has its default value
         with torch.device("meta"):
             usual = get_model_args(_timm_network(config.architecture, None))
         if arguments["global_pool"] == usual.get("global_pool"):

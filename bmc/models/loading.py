@@ -17,6 +17,7 @@ from bmc.models.preprocessing import Preprocessing, height_and_width
 from bmc.models.timm_config import TimmConfig, config_beside
 from bmc.models.torchvision_models import with_transform_input
 from bmc.models.user_transform import preprocessing_of
+from bmc.references import imported
 
 
 def load_classifier(
@@ -37,14 +38,23 @@ def load_classifier(
 ) -> Classifier:
     """A checked classifier. Whatever is left at None comes from the model's own configuration.
 
-    `name` is a built-in model, a timm or torchvision name, `package.module:function`, or an
-    `nn.Module`. `weights` is a local checkpoint for it; timm's `config.json` beside it is used.
-    `input_size`, `mean`, `std`, `crop_fraction`, `resize_mode` and `interpolation` are as in
-    `Preprocessing`. `transform` (a function from a PIL image to a tensor, or
-    `package.module:function`) replaces all other preprocessing. `transform_input` is torchvision's
-    argument, needed with your own GoogLeNet or Inception v3 weights. `class_names` is a list or a
-    file. `dropout_layers` names dropout modules that were trained with, but whose rate is now 0.
-    `outputs` is `logits`, unless declared to be `probabilities`.
+    Args:
+        name: A built-in model, a timm or torchvision name, `package.module:function`, or an
+            `nn.Module`.
+        weights: A local checkpoint for it. timm's `config.json` beside it is used.
+        input_size: The side, or the height and width, of the network's input.
+        mean: One value a channel, for pixels in 0..1 and in RGB order.
+        std: Likewise.
+        crop_fraction: The share of the resized image's side that the centre crop keeps.
+        resize_mode: `shorter`, `squash` or `pad`; see `Preprocessing`.
+        interpolation: Pillow's name for the resizing filter, such as `bicubic`.
+        transform: A function from a PIL image to a tensor, or `package.module:function`. It
+            replaces all other preprocessing.
+        transform_input: torchvision's argument, needed with your own GoogLeNet or Inception v3
+            weights.
+        class_names: A list or a file, in the order of the outputs.
+        outputs: `logits` or `probabilities`. By default, whichever the last operation shows.
+        dropout_layers: The names of dropout modules that were trained with, but whose rate is 0.
     """
     if problem := _problem_with(name, weights):
         raise MissingError(problem)
@@ -65,7 +75,7 @@ def load_classifier(
     if transform is not None:
         if settings:
             raise BmcError(f"A transform does all preprocessing, so drop {', '.join(settings)}.")
-        function = user_code.imported(transform) if isinstance(transform, str) else transform
+        function = imported(transform) if isinstance(transform, str) else transform
         changes["preprocessing"] = preprocessing_of(function, size)
         size = changes["preprocessing"].size
     settings |= _given(size=size)
@@ -132,7 +142,7 @@ def _given(**values: Any) -> dict[str, Any]:
 
 def _class_names(source: str | Path | Sequence[str]) -> list[str]:
     if isinstance(source, str | Path):
-        from bmc.data.label_files import read_class_names
+        from bmc.data.class_index import read_class_names
 
         return read_class_names(source)
     return [str(name) for name in source]

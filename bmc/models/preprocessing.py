@@ -87,7 +87,11 @@ class Preprocessing:
         return len(self.mean)
 
     def fit(self, image: Image.Image) -> np.ndarray:
-        """RGB image -> [H,W,C] uint8 pixels (float32 in 0..1 with a user's transform)."""
+        """Resize and crop to [H,W,C] uint8 pixels (float32 in 0..1 with a user's transform).
+
+        Args:
+            image: In mode RGB, of any size.
+        """
         if self.transform is not None:
             return self._pixels_behind(torch.as_tensor(self.transform(image)))
         height, width = self.size
@@ -99,7 +103,11 @@ class Preprocessing:
         return np.array(image).reshape(height, width, self.channels)
 
     def pixels(self, images: Image.Image | Iterable[Image.Image]) -> Tensor:
-        """PIL images of any size and mode -> the [N,C,H,W] batch that every method takes."""
+        """The [N,C,H,W] batch that every method takes, resized and cropped but not normalised.
+
+        Args:
+            images: One PIL image or several, of any size and mode.
+        """
         is_one = isinstance(images, str | bytes) or not isinstance(images, Iterable)
         many: Any = [images] if is_one or hasattr(images, "dtype") else images
         fitted = [self.fit(_displayed(image)) for image in many]
@@ -108,7 +116,11 @@ class Preprocessing:
         return torch.from_numpy(np.stack(fitted)).permute(0, 3, 1, 2)
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """[N,C,h,w] uint8, or float in 0..1 -> float32 in the network's input space."""
+        """The same shape as float32, in the network's input space.
+
+        Args:
+            pixels: [N,C,h,w] whole images or patches, as uint8 or as floats in 0..1.
+        """
         values = pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
         if self.colours == "grey" and self.channels == 3:
             values = (values * _column(LUMA, values.device)).sum(-3, keepdim=True)
@@ -121,7 +133,8 @@ class Preprocessing:
     def describe(self) -> dict[str, Any]:
         """As JSON. A user's transform is known by what it does to two fixed images."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        # These three appear only where they change pixels, so that other keys stay valid.
+        # The next three entries appear only where they change pixels, so that models which do
+        # without them keep their keys in the store.
         del values["timm_rounding"], values["mean_image"]
         if self.transform is None and self._rounds_otherwise():
             values["timm_rounding"] = True
@@ -140,7 +153,8 @@ class Preprocessing:
         return {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
 
     def _scaled_size(self) -> tuple[int, int]:
-        # The slack turns a fraction such as 224/232 back into its whole number. timm has none.
+        # 224 / (224 / 232) may come out just under 232, and the slack keeps that from being rounded
+        # down to 231. timm does round it down.
         slack = 0 if self.timm_rounding else 1e-9
         height, width = (math.floor(side / self.crop_fraction + slack) for side in self.size)
         return height, width

@@ -42,7 +42,8 @@ _BOOKKEEPING = frozenset(vars(nn.Module())) | {"__dict__", "__class__", "__modul
 def settings_digest(root: object, changes: Mapping[int, set]) -> str:
     """`changes` is what a call of `root` was seen to write; see `Belongings.changes`."""
     walk = _Walk(changes)
-    # Each walk learns names that lead the next one further.
+    # A walk finds code that reads more attributes, which may hold more code. So it is repeated
+    # until it finds no new name.
     while True:
         known = walk.knowledge()
         text = walk.text(root)
@@ -64,7 +65,8 @@ def _names_in(outer: CodeType) -> _Names:
     for code in codes_in(outer):
         read |= {*code.co_names, *(one for one in code.co_consts if isinstance(one, str))}
         steps = list(dis.get_instructions(code))
-        starting_at: dict[Any, str] = {}  # the last name of a dotted one, by where it begins
+        # Source position of an expression such as `self.cache`: its last name, `cache`.
+        starting_at: dict[Any, str] = {}
         for step, following in pairwise(steps):
             start = step.positions and (step.positions.lineno, step.positions.col_offset)
             if step.opname in _STORES:
@@ -82,7 +84,8 @@ class _Walk:
     def __init__(self, changes: Mapping[int, set]) -> None:
         self.changes = changes
         self.read = set(_ENTRIES)
-        # By the class whose methods do so; under None for hooks and other functions.
+        # The names that code writes to, keyed by the class that the code belongs to. Hooks and
+        # other plain functions are under None.
         self.assigned: dict[type | None, set[str]] = defaultdict(set)
         self.filled: dict[type | None, set[str]] = defaultdict(set)
         self.computes_names: set[type | None] = set()
@@ -199,7 +202,8 @@ class _Walk:
         if hasattr(function, "__wrapped__"):
             yield self.text(function.__wrapped__, owner)
         if is_library(function.__globals__.get("__name__")):
-            yield function.__qualname__  # not its code, which every release would change
+            # Only the name, since a library's code changes with every release.
+            yield function.__qualname__
             return
         code, scope = function.__code__, function.__globals__
         yield from self._instructions(code)
@@ -208,7 +212,7 @@ class _Walk:
         outside = {name: scope[name] for name in sorted(names - _BOOKKEEPING) if name[:2] != "__"}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self.changes and name != "__class__":
-                with suppress(ValueError):  # not yet assigned
+                with suppress(ValueError):  # the closure's variable has no value yet
                     outside[name] = cell.cell_contents
         for name, value in outside.items():
             if not self._is_state(name, value, owner):

@@ -20,7 +20,7 @@ from bmc.models.trial import probe_images
 _FORMS = ("std", "sample_std", "floored_std", "range", "mean")
 _AXES = ((-3, -2, -1), (-2, -1))
 _EPSILONS = (0.0, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
-_FLAT = 1e-4  # the spread below which an image is flat, and what is left is rounding
+_FLAT = 1e-4  # an image with a smaller spread counts as one flat colour
 
 
 class Standardise(nn.Module):
@@ -74,7 +74,8 @@ def standardising(
     """None unless `transform`, which gave `output` for some image, standardises in a known way."""
     channels, height, width = output.shape
     pictures = probe_images(*size or (3 * height // 2, 2 * width))[1:]
-    pictures.append(Image.fromarray(np.asarray(pictures[0]) // 4 + 100))  # faint: shows epsilon
+    # A picture of low contrast, on which the transform's epsilon has a visible effect.
+    pictures.append(Image.fromarray(np.asarray(pictures[0]) // 4 + 100))
     outputs = torch.stack([torch.as_tensor(transform(one)).float() for one in pictures])
     if not outputs.isfinite().all():
         return None
@@ -97,10 +98,12 @@ def standardising(
         centre, spread = step.statistics(pixels)
         restored = outputs * spread + centre
         error = float((step(restored) - outputs).abs().max() / outputs.abs().max())
-        # Per channel, the range is autocontrast, which also rounds and clips.
+        # Stretching each channel to its range is autocontrast, which also rounds and clips, and so
+        # cannot be undone.
         is_known = step.form != "range" or len(step.axes) == 3
         if is_known and error < 1e-3 and (restored - pixels).abs().mean() < 0.02:
-            # Per-channel results pass as per-image ones too, but restore the pixels worse.
+            # An image standardised per channel also looks standardised as a whole. The right step
+            # is the one that restores the pixels best.
             steps[step] = round(float((restored - pixels).abs().mean()), 3), round(error, 5)
     if not steps:
         return None

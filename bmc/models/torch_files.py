@@ -58,7 +58,8 @@ def _read_zip(file: IO[bytes]) -> Any:
     with zipfile.ZipFile(file) as archive:
         members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
         if members["data.pkl"].CRC == 0:
-            # torch can be told to write 0 for each checksum. zipfile checks none that is absent.
+            # torch.save can be told to write 0 for every checksum. Deleting them makes zipfile skip
+            # its check.
             for member in members.values():
                 del member.CRC
         if "constants.pkl" in members:

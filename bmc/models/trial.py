@@ -18,7 +18,7 @@ from bmc.errors import BmcError
 from bmc.models.endings import Ending, EndingTracer, kind_of_outputs
 from bmc.models.preprocessing import Preprocessing, noise_image
 
-_REPEATS = 24  # for a network that draws random numbers, which need not matter on every pass
+_REPEATS = 24  # passes to compare, since a network's random draws need not show in every one
 
 
 class Reading(NamedTuple):
@@ -122,7 +122,8 @@ class _Passes(NamedTuple):
 
     def require_independent(self) -> Tensor:
         """Returns the scores of all three inputs."""
-        # Either neighbour is changed, since a recurrence over the batch looks only one way.
+        # Each of the two rows is replaced in turn, since a network that recurs over the batch lets
+        # only earlier rows affect later ones, or the reverse.
         new_second, new_first = self._scores(0, 2), self._scores(2, 1)
         if (
             self._same(new_second[:1], self.first[:1])
@@ -156,7 +157,8 @@ class _Passes(NamedTuple):
 
     def _same(self, found: Tensor, expected: Tensor) -> bool:
         """In the same row of an equally large batch, so that the same kernels ran."""
-        if self.ending in (Ending.SOFTMAX, Ending.SIGMOID):  # saturation would hide a difference
+        # Compared as logarithms, since probabilities near 0 all look alike.
+        if self.ending in (Ending.SOFTMAX, Ending.SIGMOID):
             found, expected = ((one.abs() + 1e-30).log() for one in (found, expected))
         return _within(found, expected, 1e-2 if self.is_half_precision else 1e-4)
 

@@ -11,6 +11,7 @@ from filelock import FileLock
 from bmc import __version__
 from bmc.errors import BmcError, MissingError
 from bmc.files import written_atomically
+from bmc.scores.registry import find_all, is_built_in
 from bmc.store import Store
 
 RECORD = ".contents.json"
@@ -28,9 +29,23 @@ class Report:
 
 
 def build_report(
-    out: Path | str, *, bins: int = 15, resamples: int = 1000, force: bool = False
+    out: Path | str,
+    *,
+    scores: Iterable[object] = (),
+    bins: int = 15,
+    resamples: int = 1000,
+    force: bool = False,
 ) -> Report:
-    """Write `out/report` from `out/predictions`, unless it is up to date."""
+    """Write `out/report` from `out/predictions`, unless it is up to date.
+
+    Args:
+        out: The folder that holds `predictions`.
+        scores: Scores to add to those that the runs asked for; see `bmc.scores.find`.
+        bins: Of ECE.
+        resamples: Of the bootstrap. 0 leaves out the intervals.
+        force: Rebuild even if nothing has changed.
+    """
+    wanted = find_all(scores)
     _check_range("bins", bins, 1, MAX_BINS)
     _check_range("resamples", resamples, 0, MAX_RESAMPLES)
     store, folder = Store(Path(out)), Path(out) / "report"
@@ -42,14 +57,18 @@ def build_report(
     folder.mkdir(exist_ok=True)
     with FileLock(folder / ".lock"):
         # Taken before reading, so that rows which arrive meanwhile leave the report out of date.
-        source = [store.fingerprint(), bins, resamples, __version__]
+        asked = {name for series in store.series() for name in series.scores}
+        added = sorted(one.name for one in wanted if not (one.name in asked and is_built_in(one)))
+        source = [store.fingerprint(), bins, resamples, __version__, added]
         record = _read_record(folder)
         is_whole = all((folder / name).is_file() for name in record["files"])
-        rebuilt = force or record["source"] != source or not is_whole
+        # A user's code or file may have changed under the same name.
+        is_known = all(map(is_built_in, wanted))
+        rebuilt = force or record["source"] != source or not (is_whole and is_known)
         if rebuilt:
             from bmc.report.contents import contents  # matplotlib and pandas load slowly
 
-            files, text = contents(store, bins, resamples)
+            files, text = contents(store, bins, resamples, wanted)
             _replace_files(folder, record["files"], files)
             record = _write_record(folder, files, source, text)
     where = f"Tables and figures: {folder}\nAll on one page:    {folder / 'index.html'}"

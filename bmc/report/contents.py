@@ -2,6 +2,7 @@
 
 import base64
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -10,9 +11,10 @@ import pandas as pd
 from bmc.report import csv_rows, drawing, notes, paper, plots, typesetting
 from bmc.report.charts import study_charts
 from bmc.report.estimates import Estimates
-from bmc.report.studies import read_studies
+from bmc.report.gathering import read_studies
 from bmc.report.tables import difference_tables, study_tables
 from bmc.report.terminal import study_text
+from bmc.scores import Score
 from bmc.spreadsheet import csv_bytes
 from bmc.store import Store
 from bmc.store.layout import folder_name
@@ -30,12 +32,14 @@ _TABLE_FORMATS = {
 }
 
 
-def contents(store: Store, bins: int, resamples: int) -> tuple[dict[str, bytes], str]:
+def contents(
+    store: Store, bins: int, resamples: int, scores: Sequence[Score]
+) -> tuple[dict[str, bytes], str]:
     """The files by their path inside `report/`, and the summary for the terminal."""
     files: dict[str, bytes] = {}
     rows: dict[str, list[csv_rows.Record]] = defaultdict(list)
     sections, texts = [], []
-    for study in read_studies(store):
+    for study in read_studies(store, scores):
         tiers = [Estimates(study, bins, resamples, tier) for tier in range(study.tiers)]
         for name, make in _RECORDS.items():
             rows[name] += csv_rows.from_first_tier(make, tiers)

@@ -1,6 +1,7 @@
 """The rows of the CSV files that are meant for further analysis."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import nan
 from typing import Any
 
 from bmc import metrics
@@ -36,9 +37,11 @@ def metric_records(estimates: Estimates) -> Iterator[Record]:
                 **_identity(entry, name),
                 "n": len(images),
                 "accuracy": metrics.mean(known.correct),
-                "ece": metrics.ece(known.confidence, known.correct, estimates.bins),
-                "brier": metrics.mean(known.brier),
-                "nll": metrics.mean(known.nll),
+                "ece": metrics.ece(known.confidence, known.correct, estimates.bins)
+                if entry.score.probability
+                else nan,
+                "brier": metrics.mean(known.brier) if entry.score.probability else nan,
+                "nll": metrics.mean(known.nll) if entry.score.probability else nan,
                 "entropy": metrics.mean(images.entropy),
                 "confidence": metrics.mean(images.confidence),
                 "error_auroc": metrics.auroc(known.confidence, known.correct),
@@ -54,7 +57,7 @@ def metric_records(estimates: Estimates) -> Iterator[Record]:
                 "weights": series.weights_name,
                 "weights_hash": series.weights_hash[:12],
                 "approximate": naming.is_approximate(series),
-                **series.settings,
+                **series.all_settings,
             }
 
 
@@ -90,7 +93,13 @@ def seed_records(estimates: Estimates) -> Iterator[Record]:
 
 def _identity(entry: Entry, name: SetName) -> Record:
     series = entry.series
-    return {"dataset": series.dataset, "model": series.model, "method": series.method, **vars(name)}
+    return {
+        "dataset": series.dataset,
+        "model": series.model,
+        "method": series.method,
+        "score": entry.score.name,
+        **vars(name),
+    }
 
 
 def _sample(estimates: Estimates, scope: SetName, entry: Entry) -> Record:

@@ -117,13 +117,18 @@ class Estimates:
         scope, images = comparison.scope, comparison.pooled[entry]
         resample = bootstrap.of(images.sources)
         confidence, correct = images.confidence, images.correct
+        is_one_set = scope.split == "clean" or scope.corruption
+        found = {"accuracy": resample(metrics.mean, correct)}
+        if is_one_set or not scope.severity:
+            found["error_auroc"] = resample(metrics.auroc, confidence, correct)
+            found["aurc"] = resample(metrics.aurc, confidence, correct)
+        if not entry.score.probability:
+            return found
         eces = [
             bootstrap(metrics.ece, one.sources, one.confidence, one.correct, self.bins)
             for one in comparison.by_set[entry]
         ]
-        is_one_set = scope.split == "clean" or scope.corruption
-        found = {
-            "accuracy": resample(metrics.mean, correct),
+        found |= {
             "ece" if is_one_set else "median_ece": np.median(eces, axis=0),
             "confident_accuracy": resample(
                 metrics.accuracy_above, confidence, correct, HIGH_CONFIDENCE
@@ -133,8 +138,6 @@ class Estimates:
         if is_one_set or not scope.severity:
             found["brier"] = resample(metrics.mean, images.brier)
             found["nll"] = resample(metrics.mean, images.nll)
-            found["error_auroc"] = resample(metrics.auroc, confidence, correct)
-            found["aurc"] = resample(metrics.aurc, confidence, correct)
         return found
 
 

@@ -4,14 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bmc.data.strengths import corruptions_text
+from bmc.scores import Score
 from bmc.store import Series, SetName
 from bmc.store.layout import digest
 
-METHODS = {"vanilla": "Vanilla", "mc_dropout": "MC dropout", "bmc": "BMC", "ensemble": "Ensemble"}
+PAPERS_METHODS = ("vanilla", "mc_dropout", "bmc", "ensemble")
+"""They come first, in this order."""
 SPLITS = {"clean": "clean", "shift": "shifted", "ood": "OOD"}
 APPROXIMATE = ("budget", "tolerance")
 """Settings under which BMC runs only some positions."""
-_SETTING_ORDER = ("mask", "hop", "alpha", "passes", "rate", "placement")
+_SETTING_ORDER = ("mask", "hop", "fill", "alpha", "sigma_scale", "passes", "rate", "placement")
+_SYMBOLS = {"alpha": "α", "sigma_scale": "σ ×"}
 
 
 def printable(text: str) -> str:
@@ -20,7 +23,7 @@ def printable(text: str) -> str:
 
 
 def method_name(series: Series) -> str:
-    return METHODS.get(series.method, series.method)
+    return series.card.title
 
 
 def is_approximate(series: Series) -> bool:
@@ -29,10 +32,10 @@ def is_approximate(series: Series) -> bool:
 
 def reading_order(series: Series) -> tuple[Any, ...]:
     """By method, then by setting with numbers as numbers; seeds last, so they stay together."""
-    rank = [*METHODS, series.method].index(series.method)
+    rank = [*PAPERS_METHODS, series.method].index(series.method)
     settings = [
         (name, value if isinstance(value, int | float) else 0, str(value))
-        for name, value in _in_order(series.settings)
+        for name, value in _in_order(series.all_settings)
     ]
     model = (series.weights_name, series.weights_hash, str(series.description))
     return (
@@ -46,10 +49,18 @@ def reading_order(series: Series) -> tuple[Any, ...]:
     )
 
 
-def labels(series: Series, peers: Sequence[Series]) -> tuple[str, str]:
-    """Its label among `peers`, and the label that it shares with its other seeds."""
+def score_order(score: Score) -> tuple[bool, bool, bool, str]:
+    """Probabilities first, and among those the ones that need no fit."""
+    return not score.probability, bool(score.file), bool(score.fit), score.name
+
+
+def labels(series: Series, peers: Sequence[Series], score: Score | None = None) -> tuple[str, str]:
+    """Its label among `peers`, and the label that it shares with its other seeds.
+
+    `score` is given unless it is the method's own.
+    """
     fixed = fixed_settings(series.method, peers)
-    settings = {name: value for name, value in series.settings.items() if name not in fixed}
+    settings = {name: value for name, value in series.all_settings.items() if name not in fixed}
     shortcuts = {name: settings.pop(name) for name in APPROXIMATE if name in settings}
     parts = [settings_text(settings), *_model_differences(series, peers)]
     if len({peer.precision for peer in peers}) > 1:
@@ -57,12 +68,13 @@ def labels(series: Series, peers: Sequence[Series]) -> tuple[str, str]:
     if shortcuts:
         parts.append(f"approximate: {settings_text(shortcuts)}")
     seed = f"seed {series.seed}" if len({peer.seed for peer in peers}) > 1 else ""
-    return _label(series, [*parts, seed]), _label(series, parts)
+    name = f"{method_name(series)} + {score.title}" if score else method_name(series)
+    return _label(name, [*parts, seed]), _label(name, parts)
 
 
 def fixed_settings(method: str, peers: Sequence[Series]) -> dict[str, Any]:
     """The settings that all series of a method share, which notes state once."""
-    settings = [peer.settings for peer in peers if peer.method == method]
+    settings = [peer.all_settings for peer in peers if peer.method == method]
     return {
         name: value
         for name, value in settings[0].items()
@@ -70,9 +82,16 @@ def fixed_settings(method: str, peers: Sequence[Series]) -> dict[str, Any]:
     }
 
 
+def setting_name(name: str) -> str:
+    return _SYMBOLS.get(name, name)
+
+
 def settings_text(settings: Mapping[str, Any]) -> str:
     return ", ".join(
-        f"{'α' if name == 'alpha' else name} {value}" for name, value in _in_order(settings)
+        f"{setting_name(name)} {value:g}"
+        if isinstance(value, float)
+        else f"{setting_name(name)} {value}"
+        for name, value in _in_order(settings)
     )
 
 
@@ -93,9 +112,9 @@ def count_text(counts: Iterable[int]) -> str:
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"
 
 
-def _label(series: Series, parts: Iterable[str]) -> str:
+def _label(name: str, parts: Iterable[str]) -> str:
     details = ", ".join(filter(None, parts))
-    return printable(f"{method_name(series)} ({details})" if details else method_name(series))
+    return printable(f"{name} ({details})" if details else name)
 
 
 def _in_order(settings: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -33,7 +33,7 @@ def gaps(estimates: Estimates) -> list[str]:
     """Everything that makes the numbers cover less than the runs asked for."""
     study = estimates.study
     found = [*_unfinished(study), *_unreadable(study), *_unshared(estimates)]
-    found += too_strong(study.entries)
+    found += study.score_gaps + too_strong(study.entries)
     return [naming.printable(sentence) for sentence in found]
 
 
@@ -59,7 +59,7 @@ def not_run(study: Study, comparisons: Comparisons) -> list[str]:
     experiments = paper.EXPERIMENTS.get(study.dataset, [])
     methods = {entry.series.method for entry in study.entries}
     found = []
-    if absent := [name for method, name in naming.METHODS.items() if method not in methods]:
+    if absent := [method for method in naming.PAPERS_METHODS if method not in methods]:
         found.append(f"Methods not run: {', '.join(absent)}.")
     if experiments[1:] and "ensemble" not in methods:
         found.append(f"No {_numbered(experiments[1:], *experiments[1].numbers)}: no ensemble.")

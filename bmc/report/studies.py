@@ -1,28 +1,32 @@
-"""Reading the store, one set at a time, down to a few numbers per image."""
+"""What the report compares: a few numbers an image, for each series under each score."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import numpy as np
 
-from bmc import metrics
-from bmc.prediction import Prediction
 from bmc.report import naming
-from bmc.store import Series, SetName, Store
+from bmc.scores import Score
+from bmc.store import Series, SetName
 
 
 @dataclass(frozen=True)
 class Images:
-    """One series' numbers on some images, each [N]. Without a label, the last three are NaN."""
+    """One series' numbers on some images, each [N].
+
+    Without a label, the last three are NaN. So are the last two for a score that is no probability.
+    """
 
     ids: np.ndarray
     sources: np.ndarray
     confidence: np.ndarray
     entropy: np.ndarray
     passes: np.ndarray
+    cost: np.ndarray
+    """Passes in all: for the ensemble, those of both halves."""
+    seconds: np.ndarray
+    """NaN where the store has no time."""
     correct: np.ndarray
     brier: np.ndarray
     nll: np.ndarray
@@ -46,16 +50,23 @@ class SetResult:
     images: Images
     intended: int
     unreadable: list[str]
+    devices: frozenset[str] = frozenset()
+    """What the times were measured on."""
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """A series with its results: a row of every table and a curve of every figure."""
+    """A series under one score: a row of every table and a curve of every figure."""
 
     series: Series
+    score: Score
     label: str
     label_across_seeds: str
     sets: dict[SetName, SetResult]
+    is_own: bool = True
+    """Whether the score is the method's own, and not a further one."""
+    note: str = ""
+    """How the score was fitted, for the notes of a table."""
 
     def images(self, name: SetName) -> int:
         return len(self.sets[name].images) if name in self.sets else 0
@@ -73,6 +84,8 @@ class Study:
     dataset: str
     model: str
     entries: list[Entry]
+    score_gaps: list[str] = field(default_factory=list)
+    """Sentences on the scores that were asked for and are missing, or cover fewer images."""
 
     @property
     def title(self) -> str:
@@ -108,42 +121,3 @@ class Study:
     def _reaches(self, entry: Entry, scope: SetName) -> list[int]:
         peers = (other for other in self.entries if other.series.seed == entry.series.seed)
         return sorted({other.reach(scope) for other in peers} - {0}, reverse=True)
-
-
-def read_studies(store: Store) -> Iterator[Study]:
-    groups = defaultdict(list)
-    for series in sorted(store.series(), key=naming.reading_order):
-        groups[series.dataset, series.model].append(series)
-    for (dataset, model), peers in sorted(groups.items()):
-        codes: dict[str, int] = defaultdict(count().__next__)  # integers join faster than ids
-        entries = []
-        for series in peers:
-            sets = {name: _reduced(store, series, name, codes) for name in store.sets(series)}
-            entries.append(Entry(series, *naming.labels(series, peers), sets))
-        yield Study(dataset, model, entries)
-
-
-def _distribution_numbers(prediction: Prediction, labels: np.ndarray) -> dict[str, np.ndarray]:
-    brier, nll = np.full((2, len(labels)), np.nan)
-    known = labels >= 0
-    brier[known] = metrics.brier(prediction.log_probs[known], labels[known])
-    nll[known] = metrics.nll(prediction.log_probs[known], labels[known])
-    return {"brier": brier, "nll": nll, "entropy": metrics.entropy(prediction.log_probs)}
-
-
-def _reduced(store: Store, series: Series, name: SetName, codes: dict[str, int]) -> SetResult:
-    results = store.read(series, name, measure=_distribution_numbers)
-    prediction = results.prediction
-    known = (results.labels >= 0) & (name.split != "ood")
-    measured = defaultdict(lambda: np.empty(0), results.measured)
-    images = Images(
-        ids=np.array([codes[image] for image in results.ids], dtype=np.int64),
-        sources=np.array([codes[source] for source in results.source_ids], dtype=np.int64),
-        confidence=prediction.confidence,
-        entropy=measured["entropy"],
-        passes=prediction.passes,
-        correct=np.where(known, prediction.label == results.labels, np.nan),
-        brier=np.where(known, measured["brier"], np.nan),
-        nll=np.where(known, measured["nll"], np.nan),
-    )
-    return SetResult(images, results.intended, results.unreadable)

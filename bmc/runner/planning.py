@@ -1,7 +1,7 @@
 """Bringing the manifests up to date, and finding which method still lacks which image."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -36,14 +36,17 @@ def set_name(images: ImageSet) -> SetName:
 
 def make_plan(
     writer: StoreWriter,
-    inferences: Sequence[Inference],
+    inferences: Mapping[Inference, Collection[str]],
     sets: Sequence[ImageSet],
     counts: Sequence[int],
     sources: Sequence[ImageSet],
     shard: int,
     shards: int,
 ) -> Plan:
-    """Plan the first `counts` images of `sets`, which are drawn from the whole sets `sources`."""
+    """Plan the first `counts` images of `sets`, which are drawn from the whole sets `sources`.
+
+    `inferences` gives the outputs without which each one's stored rows must be computed again.
+    """
     lookups = {set_name(images): _lookup(images) for images in sources}
     writer.follow_sources(lambda name: _lookup_for(name, lookups))
     plan = Plan()
@@ -61,7 +64,11 @@ def make_plan(
         mine = range((shard - offset) % shards, counts[number], shards)
         offset += counts[number]
         plan.share += len(mine)
-        finished = [writer.finished(one, name, not images.published) for one in inferences if mine]
+        finished = [
+            writer.finished(one, name, not images.published, needs)
+            for one, needs in inferences.items()
+            if mine
+        ]
         for index in mine:
             image = listing.ids[index]
             if image in reasons:

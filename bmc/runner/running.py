@@ -16,6 +16,7 @@ from bmc.runner.batches import load_batches
 from bmc.runner.planning import make_plan, set_name
 from bmc.runner.saving import PartBuffer
 from bmc.runner.stepping import Stepper
+from bmc.scores import Score
 from bmc.store import Inference, Series, StoreWriter, Subject
 
 log = logging.getLogger(__name__)
@@ -48,11 +49,13 @@ def run(
     shards: int = 1,
     workers: int | None = None,
     experiment: str | None = None,
+    scores: Sequence[Score] = (),
 ) -> RunSummary:
     """Store every method's predictions for the first `limit` images of each set.
 
     `sources` are the whole sets that those are drawn from; by default, `sets` themselves. A stored
-    image stops counting only if its source has changed, or is no longer among them.
+    image stops counting only if its source has changed, or is no longer among them. The report
+    will show `scores` too, and stored rows that lack an output for one of them are computed again.
     """
     first = shared_setup(classifier, methods)
     if limit is not None and limit < 1:
@@ -68,16 +71,22 @@ def run(
     if not asked:
         raise BmcError(f"{dataset} has no images to run. Check split, skip and limit.")
 
+    needs = {inference: _needs(method, scores) for inference, method in by_inference.items()}
     writer = StoreWriter(out, subject)
     sources = sets if sources is None else sources
-    plan = make_plan(writer, list(by_inference), sets, counts, sources, shard, shards)
+    plan = make_plan(writer, needs, sets, counts, sources, shard, shards)
     for reason in plan.unreadable.values():
         log.warning("Left out: %s", reason)
     series = [
         writer.declare(
-            list(map(_inference, group)), asked, getattr(group[0], "alpha", None), experiment
+            list(map(_inference, group)),
+            asked,
+            method.card,
+            method.score_settings,
+            experiment,
+            [one.name for one in scores],
         )
-        for group in groups
+        for method, group in zip(methods, groups, strict=True)
     ]
     reused = plan.share - len(plan.unreadable) - sum(map(len, plan.work.values()))
 
@@ -109,6 +118,12 @@ def shared_setup(classifier: Classifier, methods: Sequence[Method | Ensemble]) -
 
 def _members(method: Method | Ensemble) -> list[Method]:
     return [method.masking, method.dropout] if isinstance(method, Ensemble) else [method]
+
+
+def _needs(method: Method, scores: Sequence[Score]) -> set[str]:
+    card = method.card
+    fed = [card.own_score({}), *filter(card.feeds, scores)]
+    return {output for score in fed for output in score.needs}
 
 
 def _inference(method: Method) -> Inference:

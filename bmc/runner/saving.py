@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,18 +26,21 @@ class PartBuffer:
         self.provenance: dict[Inference, dict[str, Any]] = {}
         self._held: dict[tuple[Inference, int], list[tuple[Listing, Prediction]]]
         self._held = defaultdict(list)
+        self._seconds: dict[tuple[Inference, int], list[float]] = defaultdict(list)
         self._unreadable: dict[int, list[str]] = defaultdict(list)
         self._bytes = 0
         self._saved_at = time.monotonic()
 
-    def add(self, inference: Inference, places: np.ndarray, prediction: Prediction) -> None:
-        columns = {name: values for name, values in vars(prediction).items() if values is not None}
-        self._bytes += sum(values.nbytes for values in columns.values())
+    def add(
+        self, inference: Inference, places: np.ndarray, prediction: Prediction, seconds: float
+    ) -> None:
+        """`seconds` is what the method took for all these images."""
+        self._bytes += sum(values.nbytes for values in prediction.arrays().values())
         for number in np.unique(places[:, 0]).tolist():
             rows = places[:, 0] == number
             images = self.listings[number].select(places[rows, 1].tolist())
-            part = replace(prediction, **{name: values[rows] for name, values in columns.items()})
-            self._held[inference, number].append((images, part))
+            self._held[inference, number].append((images, prediction.take(rows)))
+            self._seconds[inference, number].append(seconds / len(places))
 
     def add_unreadable(self, number: int, image: str) -> None:
         self._unreadable[number].append(image)
@@ -52,9 +54,14 @@ class PartBuffer:
         for (inference, number), batches in list(self._held.items()):
             images, provenance = self.sets[number], self.provenance[inference]
             self.writer.append(
-                inference, set_name(images), batches, provenance, not images.published
+                inference,
+                set_name(images),
+                batches,
+                provenance,
+                not images.published,
+                self._seconds[inference, number],
             )
-            del self._held[inference, number]
+            del self._held[inference, number], self._seconds[inference, number]
         while self._unreadable:
             number, ids = self._unreadable.popitem()
             images = self.sets[number]

@@ -17,7 +17,7 @@ from bmc.runner.batches import Batch
 from bmc.runner.planning import Plan
 from bmc.runner.progress import progress_bar, say
 from bmc.runner.saving import PartBuffer
-from bmc.runtime import power_of_two_below
+from bmc.runtime import device_name, power_of_two_below
 from bmc.stopping import unwinding_on_sigterm
 from bmc.store import Inference
 
@@ -87,6 +87,7 @@ class Stepper:
         with self._timed():
             pixels = pixels.to(self.methods[lacking[0]].device, non_blocking=True)
         for inference in lacking:
+            before = self.seconds
             try:
                 with self._timed():
                     prediction = self.methods[inference](pixels, identities)
@@ -94,7 +95,7 @@ class Stepper:
                 number, index = places[error.place]
                 error.name = self.plan.listings[number].ids[index]
                 raise
-            self.buffer.add(inference, places, prediction)
+            self.buffer.add(inference, places, prediction, self.seconds - before)
         self.computed += len(places)
 
     def _note_unreadable(self, batch: Batch) -> None:
@@ -113,11 +114,10 @@ class Stepper:
 
 def _environment(method: Method) -> dict[str, Any]:
     """Stores get published, so this names no path, user or host."""
-    on_gpu = method.device.type == "cuda"
     return {
         "bmc": __version__,
         "torch": str(torch.__version__),
         "python": platform.python_version(),
-        "device": torch.cuda.get_device_name(method.device) if on_gpu else method.device.type,
+        "device": device_name(method.device),
         "batch_size": method.batch_size,
     }

@@ -1,7 +1,7 @@
 """Predictions on disk, as Parquet. Nothing here imports torch."""
 
 from bmc.store.reading import Store
-from bmc.store.records import CLEAN, Inference, Listing, Results, Series, SetName, Subject
+from bmc.store.records import CLEAN, Inference, Listing, Results, Rows, Series, SetName, Subject
 from bmc.store.writing import StoreWriter
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Inference",
     "Listing",
     "Results",
+    "Rows",
     "Series",
     "SetName",
     "Store",

@@ -11,7 +11,7 @@ import pyarrow as pa
 from bmc.store import parquet
 from bmc.store.records import Listing, SetName
 
-Rows = dict[str, dict[str, Any]]
+Entries = dict[str, dict[str, Any]]
 """A manifest's rows by image id, in order."""
 
 
@@ -27,12 +27,12 @@ Lookup = Callable[[str], Source | None]
 """From a source id to that image, or to None if the dataset no longer holds it."""
 
 
-def read_rows(path: Path) -> Rows:
+def read_rows(path: Path) -> Entries:
     return {row["id"]: row for row in parquet.read_manifest(path).to_pylist()}
 
 
 @contextmanager
-def edited(path: Path, name: SetName, lock: AbstractContextManager) -> Iterator[Rows]:
+def edited(path: Path, name: SetName, lock: AbstractContextManager) -> Iterator[Entries]:
     """An edit that changes nothing leaves the file alone, and so the store's fingerprint."""
     with lock:
         rows = read_rows(path)
@@ -43,7 +43,7 @@ def edited(path: Path, name: SetName, lock: AbstractContextManager) -> Iterator[
             parquet.write_table(path, table, {"set": asdict(name)})
 
 
-def put_first(rows: Rows, images: Listing, source_hashes: Mapping[str, str]) -> None:
+def put_first(rows: Entries, images: Listing, source_hashes: Mapping[str, str]) -> None:
     """List `images` as they are now, ahead of what earlier runs listed."""
     earlier = dict(rows)
     rows.clear()
@@ -62,13 +62,13 @@ def put_first(rows: Rows, images: Listing, source_hashes: Mapping[str, str]) -> 
     rows.update(earlier)
 
 
-def inherit(rows: Rows, earlier: Rows, *, labels: bool) -> None:
+def inherit(rows: Entries, earlier: Entries, *, labels: bool) -> None:
     """Add the images of another manifest, with their labels only if those still hold."""
     for image, row in earlier.items():
         rows.setdefault(image, row if labels else row | {"label": -1})
 
 
-def follow(rows: Rows, lookup: Lookup, clean: Rows, *, labels: bool) -> None:
+def follow(rows: Entries, lookup: Lookup, clean: Entries, *, labels: bool) -> None:
     """Bring every row in line with its source image, and with its label too if `labels`.
 
     `clean` is the clean manifest beside this one, for rows that do not record their source's hash.

@@ -1,12 +1,13 @@
 """What goes into the store and what comes out of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from bmc.prediction import Prediction
+from bmc.scores import MethodCard, Score
 
 
 @dataclass(frozen=True, order=True)
@@ -56,12 +57,12 @@ class Inference:
 
 @dataclass(frozen=True)
 class Listing:
-    """Some images of one set. A label of -1 means none; an empty hash, an unreadable file."""
+    """Some images of one set. A true class of -1 means none; an empty hash, an unreadable file."""
 
     ids: Sequence[str]
     source_ids: Sequence[str]
     content_hashes: Sequence[str]
-    labels: Sequence[int] | np.ndarray
+    truth: Sequence[int] | np.ndarray
 
     def select(self, indices: Sequence[int]) -> "Listing":
         return Listing(*([column[i] for i in indices] for column in vars(self).values()))
@@ -76,7 +77,7 @@ class Series:
     weights_hash: str
     method: str
     settings: Mapping[str, Any] = field(hash=False)
-    """The inference settings and α; for the ensemble, those of both halves."""
+    """Those of the inference and of the own score; for the ensemble, of both halves."""
     seed: int
     precision: str
     experiments: tuple[str, ...]
@@ -90,19 +91,63 @@ class Series:
     """Which of the dataset's manifests apply."""
     asked: Mapping[SetName, int] = field(compare=False, repr=False)
     """The most images that a run asked for, by set."""
+    card: MethodCard
+    scores: tuple[str, ...] = ()
+    """The further scores that runs asked for."""
+
+    @property
+    def score(self) -> Score:
+        """Its own, which gives `confidence`."""
+        return self.card.own_score(self.settings)
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        """`settings`, and those that it leaves out because they are at their defaults."""
+        defaults = self.card.defaults.items()
+        return {**self.settings, **{k: v for k, v in defaults if k not in self.settings}}
 
 
 @dataclass(frozen=True)
-class Results:
-    """One series on one set, in the manifest's order and with its labels."""
+class Rows:
+    """Some images of one set, with one series' prediction for them. Each array is [N]."""
 
     ids: np.ndarray
     source_ids: np.ndarray
     content_hashes: np.ndarray
-    labels: np.ndarray
+    source_hashes: np.ndarray
+    """Of the image that each is a copy of; None where the manifest does not say."""
+    truth: np.ndarray
+    """The true class as the manifest now has it, or -1."""
+    seconds: np.ndarray
+    """In the method, without its preparation; NaN where that was not recorded."""
+    devices: np.ndarray
+    """What those seconds were measured on, or None."""
     prediction: Prediction
+
+    def take(self, keep: np.ndarray) -> "Rows":
+        """Those that a mask or indices choose."""
+        columns = {name: getattr(self, name)[keep] for name in _ROW_COLUMNS}
+        return Rows(**columns, prediction=self.prediction.take(keep))
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        columns = {n: np.concatenate([getattr(part, n) for part in parts]) for n in _ROW_COLUMNS}
+        return Rows(**columns, prediction=Prediction.joined([part.prediction for part in parts]))
+
+
+_ROW_COLUMNS = [column.name for column in fields(Rows) if column.name != "prediction"]
+
+
+@dataclass(frozen=True)
+class Results(Rows):
+    """One series on one whole set, in the manifest's order."""
+
     intended: int
     """Images asked for: those here, the unreadable ones and those not yet run."""
     unreadable: list[str]
     measured: Mapping[str, np.ndarray] = field(default_factory=dict)
     """What the `measure` given to `Store.read` returned, for all these images."""
+
+    def take(self, keep: np.ndarray) -> "Results":
+        measured = {name: values[keep] for name, values in self.measured.items()}
+        return replace(self, **vars(super().take(keep)), measured=measured)

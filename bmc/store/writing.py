@@ -1,19 +1,22 @@
 """Adding to the store. Parts need no lock; the catalog and manifests change under one."""
 
 import copy
+import json
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, astuple
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from filelock import FileLock
 
-from bmc.prediction import Prediction
+from bmc.prediction import Prediction, kept_for
+from bmc.scores import MethodCard
 from bmc.store import manifests, parquet
 from bmc.store.layout import FORMAT, Layout, digest, read_json, write_json
 from bmc.store.reading import as_series
@@ -46,19 +49,27 @@ class StoreWriter:
         self,
         inferences: Sequence[Inference],
         asked: Mapping[SetName, int],
-        alpha: float | None = None,
+        card: MethodCard,
+        score_settings: Mapping[str, Any] | None = None,
         experiment: str | None = None,
+        scores: Collection[str] = (),
     ) -> Series:
         """Record a series and how many images of each set it is to cover.
 
-        One inference makes that method's series, and BMC's with MC dropout's the ensemble's.
+        Args:
+            inferences: One method's, or BMC's and MC dropout's for the ensemble.
+            asked: The number of images, by set.
+            card: What readers need to know of the method.
+            score_settings: Those of its own score, which change no stored number.
+            experiment: The preset that asked for it.
+            scores: The names of further scores for the report.
         """
         subject = self.subject
         settings = {name: value for one in inferences for name, value in one.settings.items()}
         # The algorithm's version is left out, so that a newer one takes over the series.
         identity = self._model | {
-            "method": inferences[0].method if len(inferences) == 1 else "ensemble",
-            "settings": settings if alpha is None else settings | {"alpha": float(alpha)},
+            "method": card.kinds[0],
+            "settings": {**settings, **(score_settings or {})},
             "precision": inferences[0].precision,
         }
         keys = tuple(self.key(inference) for inference in inferences)
@@ -75,7 +86,10 @@ class StoreWriter:
             entry["sets"] = [[*astuple(name), counts[name]] for name in sorted(counts)]
             if experiment:
                 entry["experiments"] = sorted({*entry["experiments"], experiment})
+            if scores:
+                entry["scores"] = list(dict.fromkeys([*entry.get("scores", []), *scores]))
             entry["keys"] = list(keys)
+            entry["card"] = json.loads(json.dumps(asdict(card)))  # as it will be read back
             entry.setdefault("weights_name", Path(subject.weights_source).name)
             # Corrected class names also apply to the model's methods that are not run again.
             for other in catalog["series"].values():
@@ -128,16 +142,23 @@ class StoreWriter:
             rows.update({i: rows[i] | marks for i in ids if i in rows})
 
     def finished(
-        self, inference: Inference, name: SetName, by_pixels: bool = False
+        self,
+        inference: Inference,
+        name: SetName,
+        by_pixels: bool = False,
+        needs: Collection[str] = (),
     ) -> set[tuple[str, str]]:
-        """The id and content hash of each stored row of this kind. Damaged parts are removed."""
+        """The id and content hash of each stored row of this kind that has the outputs `needs`.
+
+        Damaged parts are removed.
+        """
         found: set[tuple[str, str]] = set()
         for path in parquet.part_files(self._parts_folder(inference, name)):
             # Every column, since damage to any of them loses the part to a reader.
             table = parquet.read_part(path)
             if table is None:
                 path.unlink(missing_ok=True)
-            else:
+            elif kept_for(needs) <= parquet.outputs_in(table):
                 kinds = zip(parquet.identities(table), table["by_pixels"].to_pylist(), strict=True)
                 found.update(identity for identity, kind in kinds if bool(kind) == by_pixels)
         return found
@@ -149,9 +170,16 @@ class StoreWriter:
         batches: Sequence[tuple[Listing, Prediction]],
         provenance: Mapping[str, Any],
         by_pixels: bool = False,
+        seconds: Sequence[float] = (),
     ) -> None:
-        """Write `batches` as one new part. `by_pixels`: their draws followed pixels, not ids."""
-        table = pa.concat_tables(parquet.part_table(*batch, by_pixels) for batch in batches)
+        """Write `batches` as one new part.
+
+        `by_pixels`: their draws followed pixels, not ids. `seconds` has each batch's time an image.
+        """
+        table = pa.concat_tables(
+            parquet.part_table(*batch, by_pixels, time_an_image, provenance.get("device"))
+            for batch, time_an_image in zip_longest(batches, seconds)
+        )
         file_name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex}.parquet"
         about = {"key": self._key_fields(inference), "set": asdict(name), "provenance": provenance}
         parquet.write_table(self._parts_folder(inference, name) / file_name, table, about)
@@ -196,5 +224,7 @@ class StoreWriter:
             if catalog != before:
                 write_json(self._catalog_file, catalog)
 
-    def _edited_manifest(self, view: str, name: SetName) -> AbstractContextManager[manifests.Rows]:
+    def _edited_manifest(
+        self, view: str, name: SetName
+    ) -> AbstractContextManager[manifests.Entries]:
         return manifests.edited(self._manifest_file(view, name), name, self._lock())

@@ -61,11 +61,11 @@ class Recipe:
         ]
         if self.optimizer == "sgd":
             sgd = torch.optim.SGD(groups, self.learning_rate, self.momentum, fused=True)
-            # Fused SGD leaves these uninitialised if an fp16 overflow skips its first step.
+            # Fused SGD leaves its momentum uninitialised if an fp16 overflow skips its first step.
             for parameter in network.parameters() if self.momentum else ():
                 sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
             return sgd
-        # Keras's epsilon.
+        # An epsilon of 1e-7 is Keras's default, not PyTorch's.
         return torch.optim.Adam(
             groups, self.learning_rate, (self.momentum, 0.999), 1e-7, fused=True
         )

@@ -1,6 +1,5 @@
-members:
-  mc_dropout:
-    _target_: bmc.methods.mc_dropout.MCDropout
-    passes: ${method.passes}
-    rate: ${method.rate}
-    placement: ${method.placement}
+mc_dropout:
+  _target_: bmc.methods.mc_dropout.MCDropout
+  passes: ${method.passes}
+  rate: ${method.rate}
+  placement: ${method.placement}

@@ -1,3 +1,2 @@
-members:
-  vanilla:
-    _target_: bmc.methods.vanilla.Vanilla
+vanilla:
+  _target_: bmc.methods.vanilla.Vanilla

@@ -7,10 +7,10 @@ from scipy.special import expit
 
 from bmc import metrics
 from bmc.calibration import FittedScore
-from bmc.calibration.features import features
-from bmc.calibration.fitted import binding
+from bmc.scores.statistics import statistics
+from bmc.scores.score_files import binding
 from bmc.calibration.fitting import fit_score
-from bmc.calibration.formulas import Logistic, Temperature
+from bmc.scores.formulas import Logistic, Temperature
 from bmc.cli import fit as fit_command
 from bmc.errors import BmcError
 from bmc.store import SetName, Store
@@ -46,9 +46,9 @@ def test_temperature_scaling_finds_the_true_temperature(store):
 
 def test_logistic_fit_recovers_known_coefficients():
     prediction, _ = fresh_predictions(30_000)
-    chance = expit(0.5 + 0.4 * features(prediction)["margin"] - 8 * prediction.sigma)
+    chance = expit(0.5 + 0.4 * statistics(prediction)["margin"] - 8 * prediction.sigma)
     right = np.random.default_rng(0).random(len(chance)) < chance
-    columns = {name: features(prediction)[name] for name in ("margin", "sigma")}
+    columns = {name: statistics(prediction)[name] for name in ("margin", "sigma")}
     found = Logistic.fit(columns, right, np.ones(len(right)))
     assert found.coefficients == pytest.approx({"margin": 0.4, "sigma": -8}, rel=0.1)
     assert np.abs(found(prediction) - chance).max() < 0.03

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -100,6 +102,29 @@ def test_a_sharded_sweep_equals_the_single_run(arguments, tmp_path, single_run, 
     assert "1 of 3 jobs failed.\nshard counts from 0" in message
     assert "Traceback" not in capfd.readouterr().err
     assert_same_rows(tmp_path, single_run)
+
+
+WITHOUT_EXTRAS = """
+import sys
+for name in ("submitit", "hydra_plugins.hydra_submitit_launcher", "google.protobuf"):
+    sys.modules[name] = None
+import pkgutil
+walk = pkgutil.walk_packages  # by which Hydra finds its plugins
+pkgutil.walk_packages = lambda **where: (m for m in walk(**where) if "submitit" not in m.name)
+import bmc.models.caffe
+from bmc.cli.run import main
+main()
+"""
+
+
+def test_without_the_slurm_extra_its_launcher_names_it(tmp_path):
+    command = [sys.executable, "-c", WITHOUT_EXTRAS, "-m", *SUBMITIT, f"out={tmp_path}"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.stderr.startswith("error: the submitit launchers need the slurm extra")
+
+
+def test_with_the_slurm_extra_a_misspelt_launcher_lists_the_others(arguments):
+    assert "submitit_slurm" in failure_of("-m", "hydra/launcher=submitit_slrum", *arguments)
 
 
 def test_devices_share_one_run(arguments, tmp_path, single_run, capfd):

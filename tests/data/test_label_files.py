@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bmc.data.label_files import read_class_names, read_label_list
+from bmc.data.class_index import read_class_names
+from bmc.data.label_files import read_label_list
 from bmc.errors import BmcError
 
 

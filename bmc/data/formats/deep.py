@@ -51,8 +51,9 @@ def _png(image: ImageFile.ImageFile, file: BinaryIO) -> tuple[np.ndarray, int | 
     colours, spare = samples[..., :channels], 16 - bits
     if colours.max() >= 2**bits:
         return samples >> spare, 2**bits - 1
-    # Some cameras leave them at the bottom. Scaling up so dark a picture leaves at most 1 in
-    # the spare bits, so more than that is data. Otherwise either reading could be right.
+    # Here every value is below 2**bits: either a camera left its data in the low bits, or the
+    # picture is very dark. A dark picture that follows the standard has at most 1 in its spare low
+    # bits, so more than that is the camera's data. Otherwise the depth stays unknown.
     return samples, (2**bits - 1 if (colours % 2**spare).max() > 1 else None)
 
 

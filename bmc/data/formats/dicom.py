@@ -76,13 +76,15 @@ def _grey(stored: np.ndarray, data: Any, bit_depth: int | None) -> Image.Image:
         white = 2 ** tables[0].LUTDescriptor[2] - 1
         levels = apply_voi(np.rint(values).astype(np.int64), data) * (255 / white)
     elif stored.dtype.kind == "u" and not data.get("ModalityLUTSequence"):
-        # Rescaling moves the values and their range alike, so only its direction counts.
+        # Scaling to 0..255 cancels the rescale's slope and intercept, except that a negative slope
+        # inverts the picture.
         falling = (data.get("RescaleSlope") or 1) < 0
-        # Counts far below their depth would be nearly black here, and stretched in a viewer.
+        # BitsStored is believed only if the values reach an eighth of its range. Darker ones would
+        # be nearly black here, whereas a viewer stretches them.
         white = 2**data.BitsStored - 1
         declared = white if stored.max() > white // 8 else None
         return picture(stored, declared, bit_depth, inverted=inverted != falling)
-    else:  # such values have no natural black, so viewers span those that occur
+    else:  # signed or table-mapped values have no fixed black, so viewers stretch their range
         values = values.astype(np.float64)
         levels = (values - values.min()) * (255 / (np.ptp(values) or 1))
     if not np.isfinite(levels).all():

@@ -22,7 +22,7 @@ def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     """None where the profile changes nothing, so that ordinary photographs cost no more."""
     srgb = ImageCms.createProfile("sRGB")
-    # Without it, the curves of dark greys are sampled too coarsely.
+    # LittleCMS's optimisation samples the curves of dark greys too coarsely.
     flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB", flags=flags)

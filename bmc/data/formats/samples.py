@@ -8,7 +8,7 @@ MAX_ASPECT_RATIO = 1_000  # resizing the short side of a longer strip would take
 BIT_DEPTHS = range(8, 17)
 
 _OVERSHOOT = 0.02  # resampling leaves floats a little outside their range
-_DARKEST_FLOAT = 1 / 16  # 12-bit data that was divided by 65,535 ends here
+_DARKEST_FLOAT = 1 / 16  # the brightest that 12-bit data gets when divided by 65,535
 _OPTION = (
     "--bit-depth N or dataset.bit_depth=N (in Python, bmc.data.decoding.open_image(path, "
     "bit_depth=N))"
@@ -53,7 +53,7 @@ def picture(
     if inverted:
         levels = 255 - levels
     if alpha.size:
-        # Alpha may fill its container even where the colours do not.
+        # Alpha may use all 16 bits even where the colours use only 12.
         full = white if alpha.dtype.kind == "f" or alpha.max() <= white else _largest(alpha)
         opacity = _levels(alpha, full)
         if premultiplied:
@@ -83,7 +83,7 @@ def _white(values: np.ndarray, declared: int | None, bit_depth: int | None) -> f
         if 0 < high <= _DARKEST_FLOAT:
             raise ValueError(f"{span}, the bottom of 0 to 1; rescale it, or save it with 8 bits")
         return 1
-    # Writers name the container's largest value whatever it holds, so that declares nothing.
+    # Many writers declare 65,535 for any 16-bit file, so only a smaller value is believed.
     if declared and not floats and high <= declared < _largest(values):
         return declared
     if values.dtype == np.uint8:
@@ -96,7 +96,8 @@ def _white(values: np.ndarray, declared: int | None, bit_depth: int | None) -> f
         raise ValueError(
             f"{span}, not from 0 to 1; save it with 8 or 16 bits, or give its depth with {_OPTION}"
         )
-    # A quarter of 16 bits is all of 14. Black is black at any depth.
+    # Values that stay below a quarter of the range are probably 14-bit data or less. An all-zero
+    # image is exempt, being black at any depth.
     if 0 < high < 2 ** (8 * values.itemsize - 2):
         raise ValueError(
             f"{span}, the bottom of its {8 * values.itemsize} bits, and it would be read as "

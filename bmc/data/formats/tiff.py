@@ -99,6 +99,6 @@ def _from_palette(samples: np.ndarray, colormap: np.ndarray) -> Image.Image:
 def _declared_white(page: Any) -> int:
     container = 2**page.bitspersample - 1
     largest = int(np.max(page.tags.valueof("MaxSampleValue", container)))
-    # Any other number is this picture's own brightest value, which is no depth.
+    # Some writers put the picture's brightest value here, so only 2**n - 1 counts as a depth.
     is_depth = largest >= 255 and (largest + 1).bit_count() == 1
     return min(largest, container) if is_depth else container

@@ -1,23 +1,28 @@
 """The two things that can be fitted: a logistic regression and a temperature."""
 
-__lazy_modules__ = ["scipy.optimize", "sklearn.linear_model", "sklearn.preprocessing"]
+__lazy_modules__ = [
+    "scipy.optimize",
+    "scipy.special",
+    "sklearn.linear_model",
+    "sklearn.preprocessing",
+]
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import expit, log_softmax
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from bmc import metrics
-from bmc.calibration.features import DISTRIBUTION_FEATURES, MASKING_FEATURES, features
 from bmc.errors import BmcError
 from bmc.prediction import Prediction
+from bmc.scores.statistics import OF_DISTRIBUTION, OF_MASKING, statistics
 
 PENALTY = 1e-3
-"""Half this, times the squared coefficients of the standardised features, joins the mean loss."""
+"""Half this, times the squared coefficients of the standardised statistics, joins the mean loss."""
 FEWEST_OF_EACH = 10
 TEMPERATURE_RANGE = (0.02, 50.0)
 
@@ -30,13 +35,13 @@ class Logistic:
     coefficients: Mapping[str, float]
 
     def __post_init__(self) -> None:
-        if unknown := self.coefficients.keys() - {*DISTRIBUTION_FEATURES, *MASKING_FEATURES}:
-            raise ValueError(f"unknown features {sorted(unknown)}")
+        if unknown := self.coefficients.keys() - {*OF_DISTRIBUTION, *OF_MASKING}:
+            raise ValueError(f"unknown statistics {sorted(unknown)}")
         if not np.isfinite([self.intercept, *self.coefficients.values()]).all():
             raise ValueError("a coefficient is not a finite number")
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
-        columns = features(prediction)
+        columns = statistics(prediction)
         terms = (slope * columns[name] for name, slope in self.coefficients.items())
         return expit(self.intercept + sum(terms))
 
@@ -44,7 +49,7 @@ class Logistic:
     def fit(
         cls, columns: Mapping[str, np.ndarray], correct: np.ndarray, weights: np.ndarray
     ) -> "Logistic":
-        """From each image's named features, whether it was right, and its weight."""
+        """From each image's named statistics, whether it was right, and its weight."""
         names, table = list(columns), np.column_stack(list(columns.values()))
         scaler = StandardScaler().fit(table)
         regression = LogisticRegression(alpha=PENALTY, tol=1e-8, solver="newton-cholesky")
@@ -65,11 +70,12 @@ class Temperature:
             raise ValueError("the temperature is not a positive number")
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
-        log_probs = self._scaled(prediction)
+        log_probs = self.log_probs(prediction)
         return np.exp(log_probs[np.arange(len(log_probs)), prediction.label])
 
-    def nll(self, prediction: Prediction, labels: np.ndarray) -> np.ndarray:
-        return metrics.nll(self._scaled(prediction), labels)
+    def nll(self, prediction: Prediction, truth: np.ndarray) -> np.ndarray:
+        """[N] for a fit. A true class that the network rules out says nothing, and counts as 0."""
+        return np.nan_to_num(metrics.nll(self.log_probs(prediction), truth), posinf=0)
 
     @classmethod
     def fit(cls, loss: Callable[["Temperature"], float]) -> "Temperature":
@@ -78,8 +84,12 @@ class Temperature:
         best = minimize_scalar(lambda logarithm: loss(cls(np.exp(logarithm))), bounds=bounds)
         return cls(_short(np.exp(best.x)))
 
-    def _scaled(self, prediction: Prediction) -> np.ndarray:
-        return log_softmax(prediction.log_probs.astype(np.float64) / self.temperature, axis=1)
+    def log_probs(self, prediction: Prediction) -> np.ndarray:
+        """[N, classes] the distribution at this temperature."""
+        scaled = np.divide(prediction.log_probs, self.temperature, dtype=np.float64)
+        scaled -= scaled.max(axis=1, keepdims=True)
+        scaled -= np.log(np.exp(scaled).sum(axis=1, keepdims=True))
+        return scaled
 
 
 def require_both_outcomes(correct: np.ndarray) -> None:

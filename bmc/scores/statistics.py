@@ -1,16 +1,18 @@
 """What a fitted score may know about a prediction: one number per image and name."""
 
+__lazy_modules__ = ["scipy.special"]
+
 import numpy as np
 from scipy.special import logsumexp
 
 from bmc import metrics
 from bmc.prediction import Prediction
 
-# Keeps the features finite where a network outputs a probability of exactly 0.
+# Keeps the statistics finite where a network outputs a probability of exactly 0.
 LOG_PROB_FLOOR = -50.0
 
 
-def features(prediction: Prediction) -> dict[str, np.ndarray]:
+def statistics(prediction: Prediction) -> dict[str, np.ndarray]:
     """The first group describes the mean distribution; the second exists only under masking."""
     log_probs = np.maximum(prediction.log_probs, LOG_PROB_FLOOR)
     rivals = log_probs.copy()
@@ -28,5 +30,5 @@ def features(prediction: Prediction) -> dict[str, np.ndarray]:
     }
 
 
-DISTRIBUTION_FEATURES = ("log_odds", "margin", "entropy", "height")
-MASKING_FEATURES = ("sigma", "vote_share")
+OF_DISTRIBUTION = ("log_odds", "margin", "entropy", "height")
+OF_MASKING = ("sigma", "vote_share")

@@ -14,7 +14,9 @@ class NoiseSet(ImageSet):
         self._shape, self._seed = shape, seed
 
     def order(self, seed: int) -> np.ndarray:
-        return np.arange(len(self))  # random already, and so a larger count only appends
+        # Noise needs no shuffling, and in this order a larger count keeps the images of a smaller
+        # one.
+        return np.arange(len(self))
 
     def content_hash(self, index: int) -> str:
         return digest(self.ids[index], self._shape, self._seed)

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from bmc.calibration.formulas import Logistic, Temperature
 from bmc.errors import BmcError
 from bmc.files import written_atomically
 from bmc.prediction import Prediction
+from bmc.scores.base import Score
+from bmc.scores.formulas import Logistic, Temperature
+from bmc.scores.masking import paper
 
 FORMAT = 1
 
@@ -37,6 +39,18 @@ class FittedScore:
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
         return self.formula(prediction)
+
+    def as_score(self) -> Score:
+        """As the report and bmc-score take it."""
+        return Score(
+            self.name,
+            self.formula,
+            self.name.replace("_", " "),
+            probability=True,
+            methods=(self.valid_for["method"],),
+            distribution=getattr(self.formula, "log_probs", None),
+            file=self,
+        )
 
     def check(self, method: Any) -> None:
         """Refuse a `BlockMasking` or `Vanilla` other than the one that this was fitted for."""
@@ -94,10 +108,10 @@ class FittedScore:
 
 
 def binding(method: str, settings: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:
-    """What a fit depends on. α, the seed, the device and the precision are free to change."""
+    """What a fit depends on. Eq. 2's settings, the seed, device and precision may change."""
     return {
         "method": method,
-        **{name: value for name, value in settings.items() if name != "alpha"},
+        **{name: value for name, value in settings.items() if name not in paper.settings},
         "weights_hash": model["weights_hash"],
         "architecture": model["architecture"],
         "outputs": model["outputs"],
