@@ -19,6 +19,8 @@ method:
   passes: 128
   rate: 0.1
   placement: auto
+  views: 6
+  flip: ${oc.select:dataset.flip,true}
   ensemble: false
   every_score: false
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from bmc.calibration.comparison import METRICS, compare_scores
 
 from bmc.calibration import FittedScore
-from bmc.calibration.comparison import METRICS, compare_scores
 from bmc.cli.exits import plain_errors
 from bmc.cli.fit import add_store_arguments
 from bmc.errors import BmcError

@@ -18,7 +18,7 @@ from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
 from bmc.engine.plain import WholePasses
 from bmc.engine.winograd import SIDE, WinogradConvolution
-from bmc.methods.block_masking import noise_patch
+from bmc.methods.fills import noise_patch
 
 
 @dataclass(frozen=True)

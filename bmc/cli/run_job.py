@@ -98,8 +98,8 @@ def _weights(settings: RunSettings) -> tuple[Any, Any]:
 
 
 def _benchmark(settings: RunSettings) -> Benchmark:
-    # A dataset's mask and hop are defaults for the method, and no concern of its reader.
-    config = {key: value for key, value in settings.dataset.items() if key not in ("mask", "hop")}
+    for_methods = ("mask", "hop", "flip")  # defaults, and no concern of the dataset's reader
+    config = {key: value for key, value in settings.dataset.items() if key not in for_methods}
     return instantiate(config, _convert_="all")
 
 

@@ -95,7 +95,8 @@ class MaskedForward:
 
         Args:
             images: [N,C,H,W] floats, in the model's input space.
-            patches: [N,C,mask,mask], in the same space: what covers each image.
+            patches: [N,C,mask,mask], in the same space: what covers each image. Or [N,C,H,W]:
+                a second image, of which each mask shows the part that lies under it.
             positions: Row-major numbers on `grid`; all of them by default.
         """
         positions = range(len(self.grid)) if positions is None else list(map(int, positions))
@@ -107,7 +108,9 @@ class MaskedForward:
             return self._run(self._passes, inputs[0], inputs[1], positions)
 
     def _check_call(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> None:
-        sides = {"images": self.grid.size, "patches": (self.grid.mask,) * 2}
+        is_whole = patches.shape[2:] == self.grid.size
+        patch = self.grid.size if is_whole else (self.grid.mask,) * 2
+        sides = {"images": self.grid.size, "patches": patch}
         for (name, side), tensor in zip(sides.items(), (images, patches), strict=True):
             expected = [max(1, len(images)), self.channels, *side]
             if list(tensor.shape) != expected or not tensor.is_floating_point():

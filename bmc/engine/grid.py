@@ -5,6 +5,7 @@ from functools import cached_property
 from numbers import Integral
 
 import torch
+from torch import Tensor
 
 from bmc.errors import BmcError
 
@@ -14,6 +15,16 @@ MAX_POSITIONS = 65_536  # every pixel of a 256 px image; the paper uses 900 at m
 def require_count(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise BmcError(f"{name} must be a whole number of 1 or more, not {value!r}")
+
+
+def shown(patches: Tensor, image: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
+    """[variants, mask, mask, C] what each mask shows: its image's patch, or a window on it.
+
+    `image` is [variants], and `ys` and `xs` come from `Grid.covered`.
+    """
+    if patches.shape[2:] == (ys.shape[1], xs.shape[2]):
+        return patches[image].permute(0, 2, 3, 1)
+    return patches[image[:, None, None], :, ys, xs]
 
 
 @dataclass(frozen=True)
@@ -59,10 +70,17 @@ class Grid:
         row, column = divmod(position, len(self.lefts))
         return self.tops[row], self.lefts[column]
 
-    def coverage(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def covered(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """[positions, mask, 1] and [positions, 1, mask]: the y and x of each mask's pixels."""
+        inside = torch.arange(self.mask)
+        ys = torch.tensor(self.tops)[positions // len(self.lefts), None] + inside
+        xs = torch.tensor(self.lefts)[positions % len(self.lefts), None] + inside
+        return ys[:, :, None], xs[:, None, :]
+
+    def coverage(self) -> tuple[Tensor, Tensor]:
         """[grid rows, height] and [grid columns, width]: whether a mask there covers a pixel."""
 
-        def along(starts: tuple[int, ...], side: int) -> torch.Tensor:
+        def along(starts: tuple[int, ...], side: int) -> Tensor:
             offsets = torch.arange(side) - torch.tensor(starts)[:, None]
             return (offsets >= 0) & (offsets < self.mask)
 

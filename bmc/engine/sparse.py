@@ -9,7 +9,7 @@ from torch import Tensor
 from bmc.engine.buffers import Buffers
 from bmc.engine.cuda_graphs import Recorder, Replayed
 from bmc.engine.fusion import extract, largest_activation, needed, result_of
-from bmc.engine.grid import Grid
+from bmc.engine.grid import Grid, shown
 from bmc.engine.layers import as_rows
 from bmc.engine.lowering import Stage
 from bmc.engine.operations import Source, Step
@@ -50,11 +50,15 @@ class SparsePasses:
         self.batch = min(max(16, fitting), MOST_VARIANTS.get(device.type, 128))
         """Variants per block."""
         self._allocated = 0
+        self._patch_size = torch.Size()
 
     def __call__(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> Tensor:
-        """[N,C,H,W] and [N,C,mask,mask] → [N, positions, outputs]."""
+        """Images and patches → [N, positions, outputs]."""
         if self._allocated != self.batch:
             self._allocate()
+        if self._patch_size != patches.shape[2:]:  # a recording holds for one shape
+            self._patch_size = patches.shape[2:]
+            self.programs.clear()
         positions = tuple(positions)
         fitting = min(self.batch // len(positions), self.most_images)
         outputs, done = [], 0
@@ -120,10 +124,11 @@ class SparsePasses:
         steps = self._steps(layouts)
         masked, image = layouts[self.stages[0]].rows, layouts[self.stages[0]].image
         whole = [(layouts[stage].buffer, _whole_maps(layouts[stage])) for stage in self.frontier]
+        ys, xs = (axis.to(self.device) for axis in self.grid.covered(position))
         rest, rest_batch = self.rest, self.rest_batch
 
         def block(patches: Tensor) -> Tensor:
-            masked.copy_(as_rows(patches[image]))
+            masked.copy_(shown(patches, image, ys, xs).flatten(0, 2))
             for step in steps:
                 step()
             outputs = []

@@ -17,6 +17,7 @@ from bmc.engine import networks
 from bmc.engine.belongings import is_library
 from bmc.engine.grid import require_count
 from bmc.engine.turns import NETWORK_LOCK
+from bmc.engine.whole import WholeForward
 from bmc.errors import BmcError, NotFiniteError
 from bmc.models.classifier import Classifier
 from bmc.models.settings_digest import settings_digest
@@ -37,6 +38,12 @@ def require_between(name: str, value: Any, low: float, high: float, *, ends: boo
             f"{name} must lie {'' if ends else 'strictly '}between {low} and {high}, not {value!r}"
         )
     return float(value)
+
+
+def require_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise BmcError(f"{name} is true or false, not {value!r}")
+    return value
 
 
 def _marks_of(network: nn.Module) -> list[tuple[int, int]]:
@@ -277,6 +284,11 @@ class Method(ABC):
         if self.precision == "fp16":  # where −inf is an overflow, which a softmax would hide
             outputs = outputs.masked_fill(outputs.isinf(), torch.nan)
         return self.classifier.log_probs(outputs)
+
+    def _whole(self, network: nn.Module) -> WholeForward:
+        """`network` ready for whole images, at this method's precision."""
+        size = self.classifier.preprocessing.size
+        return WholeForward(network, size, self.precision, self.batch_size)
 
     def _capped(self, batch: int) -> int:
         return min(batch, self.batch_size or batch)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bmc.draws import generator
 from bmc.engine.forward import MaskedForward
 from bmc.engine.grid import Grid, require_count
+from bmc.errors import BmcError
 from bmc.methods.base import Method, require_between
+from bmc.methods.fills import FILLS, patches_of
 from bmc.methods.tally import Tally
 from bmc.models.classifier import Classifier
 from bmc.runtime import power_of_two_below
@@ -22,11 +22,6 @@ FIRST_ROUND = 16  # fewer positions can all miss a small object, and stop at σ 
 VOTE_MARGIN = 1.25
 LARGE_IMAGE = 128 * 128  # pixels from which one image's round keeps a CPU busy
 KEPT_PROBABILITIES = {"cpu": 2**22, "cuda": 2**25}  # held until their images' votes are known
-
-
-def noise_patch(seed: int, image_id: str, channels: int, mask: int) -> np.ndarray:
-    """[channels, mask, mask] uniform pixels: the one patch that slides over this image."""
-    return generator(seed, image_id, "patch").integers(0, 256, (channels, mask, mask), np.uint8)
 
 
 def settled(tally: Tally, positions: int, tolerance: float) -> Tensor:
@@ -40,10 +35,19 @@ def settled(tally: Tally, positions: int, tolerance: float) -> Tensor:
 
 
 class BlockMasking(Method):
-    """`mask` defaults to a tenth of the input's side, and `hop` to half the mask.
+    """The class that most variants vote for, scored by Eq. 2. By default, exactly the paper's.
 
-    Two approximations are off by default. `budget` runs that many well-spread positions only.
-    `tolerance` stops an image once the standard error of μ is that small and the vote is settled.
+    Args:
+        classifier: From `load_classifier`.
+        mask: The patch's side in pixels. By default, a tenth of the input's.
+        hop: The distance between its positions. By default, half the mask.
+        alpha: The weight of μ in Eq. 2.
+        budget: An approximation: run only that many well-spread positions.
+        tolerance: An approximation: stop an image once the standard error of μ is that small and
+            the vote is settled.
+        fill: What the mask shows: `noise`, `grey`, the image's `mean`, or a `blur` of it.
+        sigma_scale: Multiplies σ in Eq. 2.
+        **common: As for every `Method`.
     """
 
     name = "bmc"
@@ -60,6 +64,8 @@ class BlockMasking(Method):
         alpha: float = 0.5,
         budget: int | None = None,
         tolerance: float | None = None,
+        fill: str = "noise",
+        sigma_scale: float = 1,
         **common: Any,
     ) -> None:
         super().__init__(classifier, **common)
@@ -68,6 +74,10 @@ class BlockMasking(Method):
         require_count("mask", mask)
         self.grid = Grid(size, mask, max(1, mask // 2) if hop is None else hop)
         self.alpha = require_between("alpha", alpha, 0, 1, ends=True)
+        require_between("sigma_scale", sigma_scale, 0, math.inf, ends=False)
+        if fill not in FILLS:
+            raise BmcError(f"fill must be one of {', '.join(FILLS)}, not {fill!r}")
+        self.fill, self.sigma_scale = fill, float(sigma_scale)
         if budget is not None:
             require_count("budget", budget)
         if tolerance is not None:
@@ -78,7 +88,7 @@ class BlockMasking(Method):
     def settings(self) -> dict[str, Any]:
         optional = {"budget": self.budget, "tolerance": self.tolerance}
         chosen = {name: value for name, value in optional.items() if value is not None}
-        return {"mask": self.grid.mask, "hop": self.grid.hop, **chosen}
+        return {"mask": self.grid.mask, "hop": self.grid.hop, "fill": self.fill, **chosen}
 
     def _prepare(self, network: nn.Module) -> None:
         self.forward = MaskedForward(
@@ -106,9 +116,8 @@ class BlockMasking(Method):
         return rounds
 
     def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
-        noise = [noise_patch(self.seed, name, inputs.shape[1], self.grid.mask) for name in ids]
-        patches = self._send(torch.from_numpy(np.stack(noise)))
-        patches = self.classifier.preprocessing.normalise(patches)
+        preprocessing = self.classifier.preprocessing
+        patches = patches_of(self.fill, inputs, ids, self.grid.mask, self.seed, preprocessing)
         per_image = sum(len(spots) for spots, _ in self._rounds) * self.classifier.num_classes
         group = power_of_two_below(KEPT_PROBABILITIES[self.device.type] // per_image)
         if self.tolerance and inputs.is_cpu and math.prod(self.grid.size) >= LARGE_IMAGE:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bmc.draws import generator
+from bmc.engine.heads import WEIGHTED
 from bmc.engine.logits import scoring
 from bmc.engine.networks import device_of
 from bmc.errors import BmcError
@@ -17,7 +18,6 @@ from bmc.models.trial import scores_of, trying
 PLACEMENTS = ("auto", "trained", "classifier", "every_layer")
 CHANNEL_DROPOUT = (nn.Dropout1d, nn.Dropout2d, nn.Dropout3d)
 DROPOUT = (nn.Dropout, *CHANNEL_DROPOUT)
-WEIGHTED = (nn.Conv2d, nn.Linear)
 _IMAGES = 2  # in the pass that finds the sites; squeeze() would drop a batch of one
 
 

@@ -95,7 +95,7 @@ class MCDropout(Method):
         tally, self._batch = runtime.halving_on_oom(
             lambda batch: self._sample(inputs, ids, batch), self._batch
         )
-        return tally.summary(tally.most_probable())
+        return tally.summary()
 
     def _sample(self, inputs: Tensor, ids: Sequence[str], batch: int) -> Tally:
         tally = Tally(len(inputs), self.classifier.num_classes, self.device)

@@ -18,6 +18,13 @@ class Tally:
         self.total, self.squares, self.votes = sums
         self.log_total = torch.full((images, classes), -math.inf, device=device)
 
+    @classmethod
+    def of(cls, log_probs: Tensor) -> "Tally":
+        """Of all passes at once: [images, passes, classes]."""
+        tally = cls(len(log_probs), log_probs.shape[2], log_probs.device)
+        tally.add(log_probs)
+        return tally
+
     def add(self, log_probs: Tensor, rows: Rows = slice(None)) -> None:
         """`log_probs` is [rows, passes, classes]."""
         probs, top = log_probs.exp().double(), log_probs.argmax(2)
@@ -27,15 +34,13 @@ class Tally:
         self.votes[rows] = self.votes[rows].scatter_add(1, top, torch.ones_like(top).double())
         self.log_total[rows] = torch.logaddexp(self.log_total[rows], log_probs.logsumexp(1))
 
-    def most_probable(self) -> Tensor:
-        return self.log_total.argmax(1)
-
     def most_voted(self) -> Tensor:
         """A tie goes to the higher mean probability."""
         return (self.votes + self.total / (2 * self.passes)).argmax(1)
 
-    def summary(self, label: Tensor) -> dict[str, Tensor]:
-        """The outputs that every method gives, for these predicted classes."""
+    def summary(self, label: Tensor | None = None) -> dict[str, Tensor]:
+        """The outputs that every method gives, for these classes or else the most probable."""
+        label = self.log_total.argmax(1) if label is None else label
 
         def of_label(values: Tensor) -> Tensor:
             return values.gather(1, label[:, None])[:, 0]

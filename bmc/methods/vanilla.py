@@ -1,35 +1,45 @@
-"""The largest softmax value of one plain pass."""
+"""One plain pass, with its logits and features."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from bmc import runtime
-from bmc.engine import networks
+from bmc.engine.heads import WithHead
 from bmc.engine.logits import scoring
 from bmc.methods.base import Method
 from bmc.methods.tally import Tally
 
 
 class Vanilla(Method):
+    """The largest softmax value. It takes the arguments of every `Method`.
+
+    It keeps `logits` and `features`, the input of the last weighted layer, if the network has them.
+    """
+
     name = "vanilla"
     title = "Vanilla"
+    provides = ("logits", "features")
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        reading = self.classifier.reading
+        sources = {"logits": reading.logits, "features": reading.head}
+        return tuple(name for name, source in sources.items() if source is not None)
 
     def _prepare(self, network: nn.Module) -> None:
-        self._network = scoring(network)
-        size = self.classifier.preprocessing.size
-        self._batch = self._capped(runtime.guessed_batch(self.device, size))
+        head = self.classifier.reading.head
+        self._forward = self._whole(scoring(network) if head is None else WithHead(network, head))
 
     def _predict(self, inputs: Tensor, ids: Sequence[str]) -> dict[str, Tensor]:
-        def outputs(batch: int) -> Tensor:
-            chunks = inputs.contiguous().split(batch)
-            return torch.cat([self._network(chunk) for chunk in chunks])
-
-        dtype = runtime.DTYPES[self.precision]
-        with networks.evaluating(self._network), runtime.autocast(self.device, dtype):
-            result, self._batch = runtime.halving_on_oom(outputs, self._batch)
-        log_probs = self._log_probs(result)
-        tally = Tally(len(inputs), self.classifier.num_classes, self.device)
-        tally.add(log_probs[:, None])
-        return tally.summary(tally.most_probable())
+        scores, *at_head = self._forward(inputs)
+        outputs = Tally.of(self._log_probs(scores)[:, None]).summary()
+        if at_head:
+            outputs["features"] = at_head[0]
+        if source := self.classifier.reading.logits:
+            logits = scores if source == "output" else at_head[1]
+            # A single logit z is the pair ±z/2, which favours neither class.
+            outputs["logits"] = (
+                torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits
+            )
+        return outputs

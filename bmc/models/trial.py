@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from bmc.engine.belongings import Belongings, left_as_found
+from bmc.engine.heads import WEIGHTED, HeadCall, last_call
 from bmc.engine.logits import scoring
 from bmc.engine.networks import device_of, evaluating, relative_error
 from bmc.engine.turns import NETWORK_LOCK
@@ -18,12 +19,17 @@ from bmc.errors import BmcError
 from bmc.models.endings import Ending, EndingTracer, kind_of_outputs
 from bmc.models.preprocessing import Preprocessing, noise_image
 
+WIDEST_FEATURES = 16_384  # 64 kB an image
 _REPEATS = 24  # passes to compare, since a network's random draws need not show in every one
 
 
 class Reading(NamedTuple):
     outputs: str
     num_classes: int
+    head: str | None
+    """The last weighted layer that runs, if its input can serve as an image's features."""
+    logits: str | None
+    """Where they are to be had: from the `output`, from the `head` before a softmax, or nowhere."""
 
 
 def read(
@@ -34,7 +40,8 @@ def read(
     with trying(network):
         state, pair = _random_state(network), inputs[:2].clone()
         tracer = EndingTracer(pair)
-        with tracer:
+        layers = {one: key for key, one in network.named_modules() if isinstance(one, WEIGHTED)}
+        with last_call(layers) as calls, tracer:
             first = scores_of(name, network, pair)
         ending, first = tracer.ending(first), first.clone()
         if first.isnan().any() or (first.shape[1] > 1 and not first.amax(1).isfinite().all()):
@@ -43,7 +50,24 @@ def read(
         if _random_state(network) != state:
             passes.require_repeatable(_REPEATS)
         scores = passes.require_independent()
-    return Reading(kind_of_outputs(name, scores, ending, declared), max(2, scores.shape[1]))
+    kind = kind_of_outputs(name, scores, ending, declared)
+    call = calls[0] if calls and _has_features(calls[0]) else None
+    head = layers[call.layer] if call else None
+    return Reading(kind, max(2, scores.shape[1]), head, _logits(kind, ending, first, call))
+
+
+def _has_features(call: HeadCall) -> bool:
+    return len(call.features) == 2 and call.features.shape[1] <= WIDEST_FEATURES
+
+
+def _logits(kind: str, ending: Ending, scores: Tensor, call: HeadCall | None) -> str | None:
+    if kind == "logits" and ending is not Ending.LOG_SOFTMAX:
+        return "output"
+    if call is None or call.outputs.shape != scores.shape:
+        return None
+    probs = scores if kind == "probabilities" else scores.exp()
+    from_head = call.outputs.sigmoid() if scores.shape[1] == 1 else call.outputs.softmax(1)
+    return "head" if from_head.allclose(probs, rtol=1e-4, atol=1e-7) else None
 
 
 def probe_images(height: int, width: int) -> list[Image.Image]:

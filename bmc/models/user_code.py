@@ -1,6 +1,5 @@
 """Building the network that a user names as `package.module:function`."""
 
-
 import torch
 from torch import nn
 

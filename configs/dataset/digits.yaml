@@ -5,6 +5,7 @@ data_root: ${data_root}
 count: 300
 mask: 3
 hop: 1
+flip: false  # a mirrored digit is no longer that digit
 
 shift:
   source: generated

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from bmc.calibration.comparison import compare_scores
 from sklearn.metrics import roc_auc_score
 
 from bmc import metrics
-from bmc.calibration.comparison import compare_scores
 from bmc.calibration.fitting import fit_score
 from bmc.errors import BmcError
 from bmc.store import Store

@@ -7,12 +7,12 @@ from scipy.special import expit
 
 from bmc import metrics
 from bmc.calibration import FittedScore
-from bmc.scores.statistics import statistics
-from bmc.scores.score_files import binding
 from bmc.calibration.fitting import fit_score
-from bmc.scores.formulas import Logistic, Temperature
 from bmc.cli import fit as fit_command
 from bmc.errors import BmcError
+from bmc.scores.formulas import Logistic, Temperature
+from bmc.scores.score_files import binding
+from bmc.scores.statistics import statistics
 from bmc.store import SetName, Store
 from tests.support.scores import (
     FITTING_SETS,

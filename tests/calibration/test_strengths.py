@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import pytest
-
 from bmc.calibration.comparison import compare_scores
+
 from bmc.calibration.fitting import fit_score
 from bmc.errors import BmcError
 from tests.support.scores import FITTING_SETS, TEST_SETS, write_store

@@ -7,7 +7,7 @@ from PIL import Image
 
 import bmc
 from bmc.data.cifar10 import test_set as cifar10_test_set
-from bmc.methods import block_masking
+from bmc.methods import block_masking, fills
 from bmc.methods.tally import Tally
 from tests.support.networks import DEVICES, by_hand, pixels, small_classifier
 
@@ -21,7 +21,7 @@ def exact():
 
 def test_against_the_definition(exact):
     classifier = small_classifier()
-    patches = torch.tensor(np.stack([block_masking.noise_patch(0, name, 3, 3) for name in IDS]))
+    patches = torch.tensor(np.stack([fills.noise_patch(0, name, 3, 3) for name in IDS]))
     inputs = [(values / 255 - 0.4) / 0.25 for values in (pixels(8), patches)]
     for image, probs in enumerate(by_hand(classifier.network, *inputs, 1).softmax(2).numpy()):
         votes = np.bincount(probs.argmax(1), minlength=5)
@@ -40,7 +40,7 @@ def test_against_the_definition(exact):
 @pytest.mark.parametrize("device", DEVICES)
 def test_published_resnet20_gives_the_expected_values(real_data, monkeypatch, without_tf32, device):
     patch = ((97 * np.arange(27) + 13) % 256).astype(np.uint8).reshape(3, 3, 3)
-    monkeypatch.setattr(block_masking, "noise_patch", lambda *_: patch)
+    monkeypatch.setattr(fills, "noise_patch", lambda *_: patch)
     classifier = bmc.load_classifier(
         "resnet20", weights=real_data / "weights" / "resnet20-12fca82f.th"
     )
