@@ -1,7 +1,7 @@
 """Copy a store in a form that is small enough to publish.
 
 The copy has few parts, only the rows that count, and no per-position
-probabilities. Log-probabilities are rounded; classes, votes, μ and σ are copied exactly.
+probabilities. Log-probabilities and features are rounded; all else is copied exactly.
 """
 
 import argparse
@@ -29,8 +29,19 @@ def rounded(values: np.ndarray, bits: int) -> np.ndarray:
     return np.ldexp(np.round(np.ldexp(fraction, bits + 1)), exponent - bits - 1)
 
 
+def _smaller(rows: pa.Table, bits: int) -> pa.Table:
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns["position_probs"] = pa.nulls(len(rows), pa.list_(pa.float32()))
+    for name in columns.keys() & {"log_probs", parquet.column_of("features")}:
+        columns[name] = parquet.to_lists(rounded(parquet.to_matrix(rows[name]), bits))
+    return pa.table(columns)
+
+
+def _bytes(tables: list[pa.Table]) -> int:
+    return sum(table.nbytes for table in tables)
+
+
 def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: int) -> None:
-    columns = [name for name in parquet.PART.names if name != "position_probs"]
     footers = [
         json.loads(pq.read_metadata(path).metadata[b"bmc"])
         for path in parquet.part_files(folder)
@@ -48,14 +59,12 @@ def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: in
         held.clear()
 
     manifest = pa.concat_tables(map(parquet.read_manifest, manifests))
-    for _, rows in parquet.PartIndex(folder, manifest).pieces(np.arange(len(manifest)), columns):
-        values = {name: rows[name] for name in columns} | {
-            "log_probs": parquet.to_lists(rounded(parquet.to_matrix(rows["log_probs"]), bits)),
-            "position_probs": [None] * len(rows),
-        }
-        held.append(pa.table(values, schema=parquet.PART))
-        if sum(table.nbytes for table in held) >= parquet.PART_BYTES:
+    index = parquet.PartIndex(folder, manifest)
+    for _, rows in index.pieces(np.arange(len(manifest)), parquet.PART.names, None):
+        rows = _smaller(rows, bits)
+        if held and (held[0].schema != rows.schema or _bytes(held) >= parquet.PART_BYTES):
             write()
+        held.append(rows)
     if held:
         write()
 
@@ -92,7 +101,7 @@ def main() -> None:
         default=10,
         choices=range(1, FLOAT32_MANTISSA_BITS + 1),
         metavar="1..23",
-        help="mantissa bits kept of each log-probability (default: 10; 23 keeps all)",
+        help="mantissa bits kept of each rounded value (default: 10; 23 keeps all)",
     )
     arguments = parser.parse_args()
     with plain_errors():

@@ -29,8 +29,8 @@ def outcomes(store: Store, series: Series, where: dict[str, str]) -> pd.DataFram
     for name in [CLEAN, *selection.shifted_sets(store, series, where)]:
         results = store.read(series, name, measure=nothing)
         columns = {c: getattr(results.prediction, c) for c in ("label", "confidence", "passes")}
-        columns["correct"] = results.prediction.label == results.labels
-        tables.append(pd.DataFrame(columns, results.content_hashes)[results.labels >= 0])
+        columns["correct"] = results.prediction.label == results.truth
+        tables.append(pd.DataFrame(columns, results.content_hashes)[results.truth >= 0])
     return pd.concat(tables)
 
 

@@ -178,7 +178,7 @@ def test_a_corrected_label_reaches_every_set_and_seed(tmp_path, listed):
     table, arguments = listed
     table.write_text(table.read_text().replace("ant/0.png,ant", "ant/0.png,cat"))
     bmc_run(*arguments, "split=shift", "limit=1")
-    labels = [one.labels[one.source_ids == "ant/0.png"].item() for one in everything(tmp_path)]
+    labels = [one.truth[one.source_ids == "ant/0.png"].item() for one in everything(tmp_path)]
     assert labels == [2] * 6
 
 
@@ -190,7 +190,7 @@ def test_a_changed_image_stops_counting_in_every_set_and_seed(tmp_path, listed, 
     else:
         table.write_text(table.read_text().replace("ant/0.png,ant\n", ""))
     bmc_run(*arguments, "split=ood", "seed=2")
-    earlier = [one for one in everything(tmp_path) if one.labels.min() >= 0]
+    earlier = [one for one in everything(tmp_path) if one.truth.min() >= 0]
     assert [len(one.ids) for one in earlier] == [5] * 6
     assert not any("ant/0.png" in one.source_ids for one in earlier)
 

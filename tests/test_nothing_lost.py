@@ -11,7 +11,7 @@ from torch.utils.data import Subset
 import bmc
 from bmc.calibration.fitting import fit_score
 from bmc.report import build_report, drawing
-from bmc.report.studies import read_studies
+from bmc.report.gathering import read_studies
 from bmc.store import CLEAN, Inference, Store, StoreWriter, Subject
 from tests.support.runs import (
     bmc_run,
@@ -21,7 +21,7 @@ from tests.support.runs import (
     random_pixels,
     tiny_classifier,
 )
-from tests.support.stores import listing, random_prediction, stored_results
+from tests.support.stores import declare, listing, random_prediction, stored_results
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_subset_or_another_network_takes_no_row_away(tmp_path, monkeypatch):
         classifier = bmc.load_classifier(network, input_size=8, mean=[0] * 3, std=[1] * 3)
         bmc.evaluate(classifier, items, tmp_path, methods=[bmc.Vanilla(classifier)], splits="clean")
         store = Store(tmp_path)
-        return [sorted(store.read(one, CLEAN).labels) for one in store.series()]
+        return [sorted(store.read(one, CLEAN).truth) for one in store.series()]
 
     network, whole = tiny_classifier().network, [0, 0, 1, 1, 2, 2]
     assert (
@@ -136,12 +136,12 @@ def test_readers_hold_one_part_at_a_time(tmp_path, reader):
     writer.update_manifest(CLEAN, images)
     methods = [Inference(name) for name in ("bmc", "mc_dropout", "vanilla")]
     for method in methods:
-        writer.declare([method], {CLEAN: size * parts})
+        declare(writer, [method], {CLEAN: size * parts})
         for start in range(0, size * parts, size):
             writer.append(
                 method, CLEAN, [(images.select(range(start, start + size)), prediction)], {}
             )
-    writer.declare(methods[:2], {CLEAN: size * parts})
+    declare(writer, methods[:2], {CLEAN: size * parts})
 
     import scipy.optimize, sklearn.linear_model  # noqa: E401, F401, I001 (not what is measured)
 

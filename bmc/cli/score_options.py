@@ -77,7 +77,8 @@ def parser() -> argparse.ArgumentParser:
         "--score",
         default=scores.DEFAULT,
         metavar="NAME|FILE",
-        help=f"{', '.join(names)}, a file from bmc-fit, or package.module:name (default: %(default)s)",
+        help=f"{', '.join(names)}, a file from bmc-fit, or package.module:name "
+        "(default: %(default)s)",
     )
     for group, flags in ((model, MODEL_FLAGS), (masking, MASKING_FLAGS)):
         for name, options in flags.items():

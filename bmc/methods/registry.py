@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from bmc.errors import BmcError
 from bmc.methods.base import Method
@@ -22,7 +23,7 @@ def method_for(score: Score) -> type[Method]:
     raise BmcError(f"No single method feeds the score {score.name}. Use it with bmc-run.")
 
 
-def _descendants(parent: type[Method]) -> Iterator[type[Method]]:
+def _descendants(parent: Any) -> Iterator[type[Method]]:
     for child in parent.__subclasses__():
         yield child
         yield from _descendants(child)

@@ -47,7 +47,7 @@ _WINDOWS = (
 
 
 def all_views(flip: bool) -> list[View]:
-    """The image itself first. With `flip`, every second one is mirrored, and each window comes twice."""
+    """The image itself first. With `flip`, each window comes twice, once mirrored."""
     if not flip:
         return list(_WINDOWS)
     windows = [_WINDOWS[0], *_WINDOWS, *_WINDOWS[1:]]

@@ -40,7 +40,9 @@ def read(
     with trying(network):
         state, pair = _random_state(network), inputs[:2].clone()
         tracer = EndingTracer(pair)
-        layers = {one: key for key, one in network.named_modules() if isinstance(one, WEIGHTED)}
+        layers: dict[nn.Module, str] = {
+            one: key for key, one in network.named_modules() if isinstance(one, WEIGHTED)
+        }
         with last_call(layers) as calls, tracer:
             first = scores_of(name, network, pair)
         ending, first = tracer.ending(first), first.clone()

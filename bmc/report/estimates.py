@@ -109,7 +109,9 @@ class Estimates:
         if not is_ood:
             return {e: self._on_labelled(bootstrap, comparison, e) for e in comparison.by_set}
         return {
-            entry: _on_outliers(bootstrap, images, inliers.get(entry), entropy_range(comparison))
+            entry: _on_outliers(
+                bootstrap, entry, images, inliers.get(entry), entropy_range(comparison)
+            )
             for entry, images in comparison.pooled.items()
         }
 
@@ -147,13 +149,16 @@ def entropy_range(comparison: Comparison) -> float:
     return float(np.floor(highest * 10) + 1) / 10
 
 
-def _on_outliers(bootstrap: Bootstrap, ood: Images, clean: Images | None, top: float) -> Resampled:
+def _on_outliers(
+    bootstrap: Bootstrap, entry: Entry, ood: Images, clean: Images | None, top: float
+) -> Resampled:
     resample = bootstrap.of(ood.sources)
     found = {
         "peak_entropy": resample(metrics.mode, ood.entropy, ENTROPY_BINS, top),
         "mean_entropy": resample(metrics.mean, ood.entropy),
-        "confident_share": resample(metrics.mean, ood.confidence >= HIGH_CONFIDENCE),
     }
+    if entry.score.probability:
+        found["confident_share"] = resample(metrics.mean, ood.confidence >= HIGH_CONFIDENCE)
     if clean is not None:
         both = Images.joined([clean, ood])
         resample = bootstrap.of(both.sources)

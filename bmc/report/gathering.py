@@ -188,7 +188,8 @@ class _Gathering:
 
 def _advice(series: Series, score: Score, more: str = "") -> str:
     wanted = score.name if score.name in built_in() else f"MODULE:{score.name}"
-    return f"This run adds them: the same bmc-run, with method={series.method} 'scores=[{wanted}]'{more}."
+    settings = f"method={series.method} 'scores=[{wanted}]'{more}"
+    return f"This run adds them: the same bmc-run, with {settings}."
 
 
 def _inference_only(series: Series) -> Series:

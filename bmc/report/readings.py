@@ -31,7 +31,8 @@ def fitting_images(store: Store, series: Series, needs: tuple[str, ...]) -> Rows
             kept = rows if kept is None else Rows.joined([kept, rows])
             width = sum(values[0].size for values in kept.prediction.arrays().values())
             most = max(FOLDS, min(MOST_FITTING_IMAGES, MOST_FITTING_VALUES // width))
-            order = np.lexsort([kept.ids.astype(str), list(map(_mixed, kept.content_hashes))])
+            mixed = np.array(list(map(_mixed, kept.content_hashes)))
+            order = np.lexsort([kept.ids.astype(str), mixed])
             kept = kept.take(order[:most])
     return kept
 

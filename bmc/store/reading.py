@@ -151,7 +151,9 @@ def current_series(catalog_file: Path) -> list[Series]:
 
 def as_series(dataset: str, entry: dict[str, Any]) -> Series:
     fields = with_card(entry)
-    card = {k: tuple(v) if isinstance(v, list) else v for k, v in fields["card"].items()}
+    card: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in fields["card"].items()
+    }
     fields.update(card=MethodCard(**card), scores=tuple(entry.get("scores", ())))
     fields.update(experiments=tuple(entry["experiments"]), keys=tuple(entry["keys"]))
     asked = {SetName(*name): count for *name, count in fields.pop("sets")}
@@ -177,7 +179,10 @@ def _rows(manifest: pa.Table, places: np.ndarray, table: pa.Table) -> Rows:
         **{name: table[name].to_numpy() for name in ("mu", "sigma", "votes", "passes")},
     )
     return Rows(
-        *(images[name].to_numpy() for name in ("id", "source_id", "content_hash", "source_hash")),
+        ids=images["id"].to_numpy(),
+        source_ids=images["source_id"].to_numpy(),
+        content_hashes=images["content_hash"].to_numpy(),
+        source_hashes=images["source_hash"].to_numpy(),
         truth=images["label"].to_numpy().astype(np.int64),
         seconds=table["seconds"].to_numpy(),
         devices=table["device"].to_numpy(),

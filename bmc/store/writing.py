@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, astuple
 from functools import cache
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -170,15 +169,16 @@ class StoreWriter:
         batches: Sequence[tuple[Listing, Prediction]],
         provenance: Mapping[str, Any],
         by_pixels: bool = False,
-        seconds: Sequence[float] = (),
+        seconds: Sequence[float | None] = (),
     ) -> None:
         """Write `batches` as one new part.
 
         `by_pixels`: their draws followed pixels, not ids. `seconds` has each batch's time an image.
         """
+        times = seconds or [None] * len(batches)
         table = pa.concat_tables(
-            parquet.part_table(*batch, by_pixels, time_an_image, provenance.get("device"))
-            for batch, time_an_image in zip_longest(batches, seconds)
+            parquet.part_table(images, prediction, by_pixels, each, provenance.get("device"))
+            for (images, prediction), each in zip(batches, times, strict=True)
         )
         file_name = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex}.parquet"
         about = {"key": self._key_fields(inference), "set": asdict(name), "provenance": provenance}

@@ -91,7 +91,7 @@ def test_corrected_labels_need_no_inference(arguments, images, out, capsys):
         table.write_text(f"path,label\nant/0.png,{label}\n")
         bmc_run(*arguments, f"dataset.root={table}", "method=vanilla", f"split={split}")
     assert ": 0 images run" in capsys.readouterr().err.splitlines()[-2]
-    assert [read(out, "vanilla", split).labels[0] for split in ("clean", "shift")] == [2, 2]
+    assert [read(out, "vanilla", split).truth[0] for split in ("clean", "shift")] == [2, 2]
 
 
 def test_replaced_weights_never_give_old_results(arguments, out, tmp_path, monkeypatch):

@@ -97,7 +97,7 @@ def test_bmc_on_real_places365_images(tmp_path, real_data):
     results = read(tmp_path, "bmc")
     listed = (real_data / "places365" / "places365_val.txt").read_text().split()
     labels = dict(zip(listed[::2], map(int, listed[1::2]), strict=True))
-    assert [labels[f"{Path(image).stem}.jpg"] for image in results.ids] == list(results.labels)
+    assert [labels[f"{Path(image).stem}.jpg"] for image in results.ids] == list(results.truth)
     assert list(results.prediction.passes) == [484, 484]
     assert results.prediction.log_probs.shape == (2, 365)
 

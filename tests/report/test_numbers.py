@@ -22,6 +22,7 @@ from tests.support.reports import (
 )
 
 SHIFTED = shifted(levels=(1, 3)) + shifted(origin="released")
+from tests.support.stores import declare
 
 
 def frame(make, estimates):
@@ -143,9 +144,9 @@ def test_unreadable_and_unlabelled_images_are_counted(tmp_path):
     images = Listing(ids, ids, ["", *ids[1:]], np.array([0, -1, -1, *range(7)]))
     writer = StoreWriter(tmp_path, Subject("photos", "cnn", "abc"))
     writer.update_manifest(CLEAN, images)
-    writer.declare([VANILLA], {CLEAN: 10})
+    declare(writer, [VANILLA], {CLEAN: 10})
     readable = images.select(range(1, 10))
-    prediction = plausible(CLEAN, np.array(readable.labels))
+    prediction = plausible(CLEAN, np.array(readable.truth))
     writer.append(VANILLA, CLEAN, [(readable, prediction)], {})
     estimates = estimates_of(tmp_path)
     row = one(frame(csv_rows.metric_records, estimates), method="vanilla")

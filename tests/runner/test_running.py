@@ -22,7 +22,7 @@ def test_stored_results_are_the_methods_own(undisturbed, methods):
     for method in methods:
         direct, stored = method(pixels, clean.ids), read(undisturbed, method.name)
         assert list(stored.ids) == clean.ids
-        np.testing.assert_array_equal(stored.labels, clean.labels)
+        np.testing.assert_array_equal(stored.truth, clean.labels)
         np.testing.assert_array_equal(stored.prediction.label, direct.label)
         np.testing.assert_allclose(stored.prediction.confidence, direct.confidence, atol=1e-5)
         np.testing.assert_allclose(stored.prediction.log_probs, direct.log_probs, atol=1e-4)

@@ -32,7 +32,7 @@ def test_format_1_opens_with_its_values():
     for name, results in clean.items():
         assert results.prediction.confidence == pytest.approx(expected[name])
         assert list(results.ids) == ["cat.png", "dog.png"]
-        assert list(results.labels) == [0, 1]
+        assert list(results.truth) == [0, 1]
         assert (results.intended, results.unreadable) == (3, ["torn.png"])
     assert clean["bmc"].prediction.position_probs[1].tolist() == [0.375, 0.375, 0.875, 0.875]
     assert np.exp(clean["ensemble"].prediction.log_probs[0]) == pytest.approx([0.625, 0.375])

@@ -8,7 +8,7 @@ import pytest
 from bmc.errors import BmcError
 from bmc.store import Inference, SetName, Store, StoreWriter, Subject, parquet
 from bmc.store.manifests import Source
-from tests.support.stores import add_results, listing, random_prediction, stored_results
+from tests.support.stores import add_results, declare, listing, random_prediction, stored_results
 
 SUBJECT = Subject("pets", "tiny", "first", weights_source="/home/someone/tiny.pt")
 MASKING = Inference("bmc", {"mask": 3, "hop": 1})
@@ -39,7 +39,7 @@ def part_of(out):
 
 
 def test_values_come_back_exactly(store, series):
-    found = store.read(series, CLEAN, positions=True).prediction
+    found = store.read(series, CLEAN).prediction
     for column in ("label", "log_probs", "mu", "sigma", "votes", "passes", "position_probs"):
         np.testing.assert_array_equal(getattr(found, column), getattr(PREDICTION, column))
     assert store.series() == [series]
@@ -52,7 +52,7 @@ def test_doubled_rows_count_once(store, writer, series):
 
 
 def test_alphas_are_separate_series_of_one_key(store, writer, series):
-    only_mu = writer.declare([MASKING], {CLEAN: 6}, alpha=1)
+    only_mu = declare(writer, [MASKING], {CLEAN: 6}, alpha=1)
     assert only_mu.keys == series.keys
     assert len(set(store.series())) == 2
     np.testing.assert_allclose(store.read(only_mu, CLEAN).prediction.confidence, PREDICTION.mu)
@@ -75,7 +75,7 @@ def test_whatever_changes_the_numbers_changes_the_key(tmp_path, writer, series, 
 
 
 def test_a_new_algorithm_version_takes_over_its_series(store, writer, series):
-    newer = writer.declare([replace(MASKING, version=2)], {CLEAN: 6}, 0.5)
+    newer = declare(writer, [replace(MASKING, version=2)], {CLEAN: 6}, 0.5)
     assert store.series() == [newer]
     assert len(store.read(newer, CLEAN).ids) == 0
 
@@ -100,7 +100,7 @@ def test_the_manifest_decides_which_rows_count_and_their_labels(store, writer, s
     writer.update_manifest(CLEAN, now)
     results = store.read(series, CLEAN)
     assert list(results.ids) == ["clean/0", "clean/2", "clean/3", "clean/4"]
-    assert list(results.labels) == [4, 2, 3, 4]
+    assert list(results.truth) == [4, 2, 3, 4]
     assert results.intended == 5
     np.testing.assert_array_equal(results.prediction.mu, PREDICTION.mu[[0, 2, 3, 4]])
 
@@ -109,7 +109,7 @@ def test_the_ensemble_pairs_rows_by_image(store, writer, series):
     dropout, order = Inference("mc_dropout", {"rate": 0.1}), [4, 1, 3]
     sampled = random_prediction(3, seed=1)
     writer.append(dropout, CLEAN, [(IMAGES.select(order), sampled)], {})
-    results = store.read(writer.declare([MASKING, dropout], {CLEAN: 6}, alpha=1), CLEAN)
+    results = store.read(declare(writer, [MASKING, dropout], {CLEAN: 6}, alpha=1), CLEAN)
     expected = {
         f"clean/{image}": (PREDICTION.mu[image] + np.exp(row[PREDICTION.label[image]])) / 2
         for image, row in zip(order, sampled.log_probs, strict=True)
@@ -137,7 +137,7 @@ def test_a_damaged_part_is_never_misread(tmp_path, store, series, caplog):
     for damaged in truncated + flipped:
         part.write_bytes(damaged)
         caplog.clear()
-        found = store.read(series, CLEAN, positions=True).prediction
+        found = store.read(series, CLEAN).prediction
         if len(found.mu):
             np.testing.assert_array_equal(found.log_probs, PREDICTION.log_probs)
             np.testing.assert_array_equal(found.mu, PREDICTION.mu)
@@ -154,11 +154,11 @@ def test_a_damaged_catalog_names_the_remedy(tmp_path, store, series):
 def test_the_fingerprint_follows_the_content(store, writer, series):
     seen = [store.fingerprint()]
     writer.update_manifest(CLEAN, IMAGES)
-    writer.declare([MASKING], {CLEAN: 3}, 0.5)
+    declare(writer, [MASKING], {CLEAN: 3}, 0.5)
     assert store.fingerprint() == seen[0]
     writer.update_manifest(CLEAN, replace(IMAGES, labels=[1] * 6))
     seen.append(store.fingerprint())
-    writer.declare([MASKING], {CLEAN: 6}, 0.25)
+    declare(writer, [MASKING], {CLEAN: 6}, 0.25)
     seen.append(store.fingerprint())
     writer.append(MASKING, CLEAN, [(IMAGES, PREDICTION)], {})
     assert len({*seen, store.fingerprint()}) == 4

@@ -7,7 +7,7 @@ from scipy.special import log_softmax
 
 from bmc.prediction import Prediction
 from bmc.report.estimates import Estimates
-from bmc.report.studies import read_studies
+from bmc.report.gathering import read_studies
 from bmc.store import Inference, Listing, SetName, Store, StoreWriter, Subject
 
 CLASSES = 10
@@ -17,6 +17,7 @@ VANILLA = Inference("vanilla")
 DROPOUT = Inference("mc_dropout", {"passes": 128, "rate": 0.1, "placement": "classifier"})
 MASKING = Inference("bmc", {"mask": 3, "hop": 1})
 ALL_METHODS = ([VANILLA], [DROPOUT], [MASKING], [MASKING, DROPOUT])
+from tests.support.stores import declare
 
 
 def shifted(levels=(3,), origin="generated", types=("gaussian_blur", "fog", "contrast")):
@@ -50,16 +51,16 @@ def fill(out, methods=ALL_METHODS, sets=(CLEAN,), count=60, done=None, first=0, 
     writer, stored = StoreWriter(out, subject), {}
     for inferences in methods:
         alpha = 0.5 if inferences[0].method == "bmc" else None
-        writer.declare(inferences, dict.fromkeys(sets, count), alpha)
+        declare(writer, inferences, dict.fromkeys(sets, count), alpha)
     for name in sets:
         images = images_of(name, count, first)
         writer.update_manifest(name, images)
         images = images.select(range(count if done is None else done))
         for inference, *others in methods:
             if images.ids and not others:
-                prediction = plausible(name, images.labels, inference, subject)
+                prediction = plausible(name, images.truth, inference, subject)
                 writer.append(inference, name, [(images, prediction)], {})
-                stored[inference.method, name] = images.labels, prediction
+                stored[inference.method, name] = images.truth, prediction
     return stored
 
 

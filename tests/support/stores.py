@@ -3,7 +3,9 @@
 import numpy as np
 
 from bmc.prediction import Prediction
+from bmc.scores import MethodCard
 from bmc.store import Listing, Store
+from bmc.store.migration import with_card
 
 
 def listing(labels, prefix="clean"):
@@ -23,7 +25,7 @@ def random_prediction(count, classes=5, seed=0, positions=None):
         sigma=rng.uniform(0, 0.3, count).astype(np.float32),
         votes=rng.integers(1, 10, count),
         passes=np.full(count, 9),
-        position_probs=rng.random((count, positions), dtype=np.float32) if positions else None,
+        outputs={"position_probs": rng.random((count, positions), np.float32)} if positions else {},
     )
 
 
@@ -31,8 +33,20 @@ def add_results(writer, inference, name, images, prediction, alpha=0.5, experime
     """List the images, store their predictions and declare the method's series."""
     writer.update_manifest(name, images)
     writer.append(inference, name, [(images, prediction)], {})
-    alpha = alpha if inference.method == "bmc" else None
-    return writer.declare([inference], {name: len(images.ids)}, alpha, experiment)
+    return declare(writer, [inference], {name: len(images.ids)}, alpha, experiment)
+
+
+def card_of(method):
+    """As the built-in method of that name describes itself."""
+    entry = {"method": method, "settings": {"alpha": 0.5} if method == "bmc" else {}}
+    return MethodCard(**with_card(entry)["card"])
+
+
+def declare(writer, inferences, asked, alpha=0.5, experiment=None):
+    """Two inferences are the halves of the paper's ensemble."""
+    card = card_of("ensemble" if len(inferences) == 2 else inferences[0].method)
+    settings = {"alpha": alpha} if card.score in ("paper", "ensemble") else {}
+    return writer.declare(inferences, asked, card, settings, experiment)
 
 
 def stored_results(out):
@@ -40,7 +54,7 @@ def stored_results(out):
     store = Store(out)
     return {
         (series.method, *sorted(series.settings.items()), series.seed, str(name)): store.read(
-            series, name, positions=True
+            series, name
         )
         for series in store.series()
         for name in store.sets(series)
@@ -56,7 +70,9 @@ def assert_same_rows(out, reference):
         found = ours[name]
         assert list(found.ids) == list(expected.ids), name
         assert len(found.ids) == found.intended - len(found.unreadable) > 0, name
-        np.testing.assert_array_equal(found.labels, expected.labels)
-        for column, values in vars(expected.prediction).items():
-            if values is not None:
-                np.testing.assert_allclose(getattr(found.prediction, column), values, atol=1e-4)
+        np.testing.assert_array_equal(found.truth, expected.truth)
+        np.testing.assert_allclose(
+            found.prediction.confidence, expected.prediction.confidence, atol=1e-4
+        )
+        for column, values in expected.prediction.arrays().items():
+            np.testing.assert_allclose(found.prediction[column], values, atol=1e-4)
