@@ -15,7 +15,8 @@ from bmc.errors import MissingError
 from bmc.models.classifier import Classifier
 from bmc.models.loading import default_size, missing_weights, pending_downloads
 from bmc.models.preprocessing import Preprocessing, height_and_width
-from bmc.pipeline import Pipeline, build_pipeline
+from bmc.pipeline import Maker, Pipeline, build_pipeline
+from bmc.references import imported
 from bmc.runner.progress import say
 
 
@@ -68,14 +69,16 @@ def job_absences(settings: RunSettings) -> tuple[list[str], list[str]]:
 
 
 def _pipeline(settings: RunSettings, model: Callable[[], Classifier], **changes: Any) -> Pipeline:
-    makers = [
-        instantiate(config, _partial_=True, _convert_="all")
-        for method in settings.methods
-        for config in _combinations(method)
-    ]
+    makers = [_maker(**config) for method in settings.methods for config in _combinations(method)]
     options = {key: getattr(settings, key) for key in ("seed", "device", "precision", "batch_size")}
     options |= {key: settings.method[key] for key in ("ensemble", "every_score")}
     return build_pipeline(model, makers, as_list(settings.scores), **options | changes)
+
+
+def _maker(_target_: str, **arguments: Any) -> Maker:
+    """Unlike Hydra's own import, this finds a user's module in the current folder."""
+    module, _, name = _target_.rpartition(".")
+    return partial(imported(f"{module}:{name}"), **arguments)
 
 
 def _classifier(settings: RunSettings) -> Classifier:

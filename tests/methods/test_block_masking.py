@@ -71,7 +71,7 @@ def test_the_majority_beats_the_mean_and_the_mean_breaks_a_tie():
 
 def test_default_geometry():
     classifier = bmc.Classifier(small_classifier().network, bmc.Preprocessing((224, 224)))
-    assert bmc.BlockMasking(classifier).settings == {"mask": 22, "hop": 11}
+    assert bmc.BlockMasking(classifier).identity == {"mask": 22, "hop": 11}
 
 
 def test_a_budget_runs_a_subset_of_the_same_positions(exact):

@@ -1,6 +1,7 @@
 """What every method promises."""
 
 import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from torch import nn
 import bmc
 from tests.support.networks import DataDependent, pixels, small_classifier, small_network
 
-every_method = pytest.mark.parametrize("method", [bmc.Vanilla, bmc.MCDropout, bmc.BlockMasking])
+every_method = pytest.mark.parametrize(
+    "method", [bmc.Vanilla, bmc.MCDropout, bmc.BlockMasking, bmc.TTA]
+)
 IDS = list("abcde")
 
 
@@ -82,13 +85,11 @@ def test_normalised_images_are_refused():
 
 
 def test_the_ensemble_scores_bmcs_class():
-    def prediction(label, confidence, probs):
-        unused = np.zeros(1)
-        return bmc.Prediction(
-            np.array([label]), np.array([confidence]), np.log([probs]), *[unused] * 4
-        )
+    def giving(label, mu, probs):
+        one = np.ones(1)
+        found = bmc.Prediction(np.array([label]), one, np.log([probs]), mu * one, 0 * one, one, one)
+        return Mock(return_value=found, alpha=0.5, sigma_scale=1)
 
-    masking, dropout = prediction(0, 0.8, [0.6, 0.4]), prediction(1, 0.9, [0.1, 0.9])
-    found = bmc.Ensemble(lambda *_: masking, lambda *_: dropout)(pixels(1))
-    assert found.label == 0 and found.confidence == pytest.approx(0.45)
+    found = bmc.Ensemble(giving(0, 0.6, [0.6, 0.4]), giving(1, 0.9, [0.1, 0.9]))(pixels(1))
+    assert found.label == 0 and found.confidence == pytest.approx((0.8 + 0.1) / 2)
     assert np.exp(found.log_probs[0]) == pytest.approx([0.35, 0.65])

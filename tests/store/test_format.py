@@ -19,7 +19,7 @@ SUBJECT = Subject("pets", "tiny", "0123456789abcdef", 0, {"outputs": "logits"}, 
 def test_format_1_opens_with_its_values():
     store = Store(FIXTURE)
     series = {one.method: one for one in store.series()}
-    clean = {name: store.read(one, SetName("clean"), True) for name, one in series.items()}
+    clean = {name: store.read(one, SetName("clean")) for name, one in series.items()}
 
     second_score = 0.625 / 2 + np.arctan(4) / np.pi
     expected = {

@@ -43,7 +43,7 @@ def test_values_come_back_exactly(store, series):
     for column in ("label", "log_probs", "mu", "sigma", "votes", "passes", "position_probs"):
         np.testing.assert_array_equal(getattr(found, column), getattr(PREDICTION, column))
     assert store.series() == [series]
-    assert store.read(series, CLEAN).prediction.position_probs is None
+    assert store.read(series, CLEAN, ()).prediction.position_probs is None
 
 
 def test_doubled_rows_count_once(store, writer, series):
@@ -95,7 +95,7 @@ def test_weights_replace_those_of_the_same_source_only(tmp_path, store, series):
 
 def test_the_manifest_decides_which_rows_count_and_their_labels(store, writer, series):
     sources = {f"source/{i}": Source(f"#clean/{i}", i) for i in range(5)}
-    now = replace(IMAGES.select([0, 1]), content_hashes=["#clean/0", "edited"], labels=[4, 1])
+    now = replace(IMAGES.select([0, 1]), content_hashes=["#clean/0", "edited"], truth=[4, 1])
     writer.follow_sources(lambda _: sources.get)
     writer.update_manifest(CLEAN, now)
     results = store.read(series, CLEAN)
@@ -156,7 +156,7 @@ def test_the_fingerprint_follows_the_content(store, writer, series):
     writer.update_manifest(CLEAN, IMAGES)
     declare(writer, [MASKING], {CLEAN: 3}, 0.5)
     assert store.fingerprint() == seen[0]
-    writer.update_manifest(CLEAN, replace(IMAGES, labels=[1] * 6))
+    writer.update_manifest(CLEAN, replace(IMAGES, truth=[1] * 6))
     seen.append(store.fingerprint())
     declare(writer, [MASKING], {CLEAN: 6}, 0.25)
     seen.append(store.fingerprint())
