@@ -3,6 +3,7 @@
 The store holds made-up predictions in the paper's shapes: its sets, image counts, classes and
 mask positions, for all four methods. They serve for timing only. That is 201,032 images; the
 paper's 222,032 counts Places365 for two experiments, and the report draws it twice as well.
+The report has ten scores: the methods' own three, and those of `FURTHER_SCORES`.
 
     python scripts/benchmark_report.py [--keep DIR]
 """
@@ -20,7 +21,9 @@ from scipy.special import log_softmax
 
 from bmc.prediction import Prediction
 from bmc.report.paper import EXPERIMENTS
+from bmc.scores import MethodCard
 from bmc.store import CLEAN, Inference, Listing, SetName, StoreWriter, Subject
+from bmc.store.migration import with_card
 
 # Classes, mask positions, corruption types and levels.
 SHAPES = {
@@ -29,19 +32,23 @@ SHAPES = {
     "inaturalist": (14, 484, 15, (3,)),
     "places365": (365, 484, 15, (3,)),
 }
+FEATURES = {"cifar10": 64, "imagenet": 2048, "inaturalist": 2048, "places365": 4096}
+FURTHER_SCORES = "mean,product,entropy,energy,max_logit,temperature,knn"
 ROWS_PER_PART = 500
 MOST_SECONDS, MOST_GIGABYTES = 60, 2
 
 
-def made_up(labels: np.ndarray, classes: int, positions: int | None, seed: int) -> Prediction:
+def made_up(labels: np.ndarray, classes: int, widths: dict[str, int], seed: int) -> Prediction:
     generator, images = np.random.default_rng(seed), len(labels)
     logits = 2 * generator.standard_normal((images, classes), dtype=np.float32)
     logits[np.arange(images), labels] += generator.gamma(3, np.log(classes) / 2 + 1, images)
     log_probs = log_softmax(logits, axis=1)
-    mu, passes = np.exp(log_probs.max(1)), np.full(images, positions or 1)
+    mu, passes = np.exp(log_probs.max(1)), np.full(images, widths.get("position_probs", 1))
     sigma = generator.random(images, dtype=np.float32) * mu * (1 - mu)
-    per_position = generator.random((images, positions), dtype=np.float32) if positions else None
-    return Prediction(log_probs.argmax(1), mu, log_probs, mu, sigma, passes, passes, per_position)
+    outputs = {name: generator.random((images, n), dtype=np.float32) for name, n in widths.items()}
+    if "features" in outputs:
+        outputs["log_partition"] = logits[:, 0] - log_probs[:, 0]
+    return Prediction(log_probs.argmax(1), mu, log_probs, mu, sigma, passes, passes, outputs)
 
 
 def write_store(out: Path) -> None:
@@ -61,7 +68,11 @@ def write_store(out: Path) -> None:
         masking = Inference("bmc", {name: settings[name] for name in ("mask", "hop")})
         writer = StoreWriter(out, Subject(dataset, experiment.model, "made-up"))
         for series in ([vanilla], [dropout], [masking], [masking, dropout]):
-            writer.declare(series, counts, alpha=0.5 if masking in series else None)
+            method = "ensemble" if len(series) == 2 else series[0].method
+            alpha = {"alpha": 0.5} if masking in series else {}
+            card = with_card({"method": method, "settings": alpha})["card"]
+            writer.declare(series, counts, MethodCard(**card), alpha)
+        widths = {vanilla: {"features": FEATURES[dataset]}, masking: {"position_probs": positions}}
         for name, count in counts.items():
             is_ood = name.split == "ood"
             ids = [f"{name}/image_{index:08}" for index in range(count)]
@@ -71,8 +82,8 @@ def write_store(out: Path) -> None:
             writer.update_manifest(name, listing)
             for rows in np.array_split(np.arange(count), -(-count // ROWS_PER_PART)):
                 for inference in (vanilla, dropout, masking):
-                    grid = positions if inference is masking else None
-                    prediction = made_up(labels[rows], classes, grid, next(seeds))
+                    outputs = widths.get(inference, {})
+                    prediction = made_up(labels[rows], classes, outputs, next(seeds))
                     writer.append(inference, name, [(listing.select(rows), prediction)], {})
     print(f"{total:,} images by four methods")
 
@@ -102,7 +113,8 @@ def main() -> None:
             writing = multiprocessing.Process(target=write_store, args=(out,))
             writing.start()
             writing.join()
-        passed = [measure("full build", str(out), "--force"), measure("unchanged", str(out))]
+        arguments = (str(out), "--scores", FURTHER_SCORES)
+        passed = [measure("full build", *arguments, "--force"), measure("unchanged", *arguments)]
     if not all(passed):
         sys.exit(f"failed, or over {MOST_SECONDS} s or {MOST_GIGABYTES} GB")
 

@@ -1,63 +1,56 @@
-"""Compare every score on a store: the paper's methods, the label-free ones and fitted files."""
+"""Compare the scores of BMC and files from bmc-fit, on the images that no fit has seen.
+
+It prints the report's main table. Unlike bmc-report, it can choose among a store's runs, and it
+leaves out the kinds of corruption that bmc-fit uses.
+"""
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from bmc.calibration.comparison import METRICS, compare_scores
 
-from bmc.calibration import FittedScore
+from bmc.calibration.selection import FITTING_CORRUPTIONS, chosen_series
 from bmc.cli.exits import plain_errors
 from bmc.cli.fit import add_store_arguments
-from bmc.errors import BmcError
+from bmc.report import csv_rows, typesetting
+from bmc.report.estimates import Estimates
+from bmc.report.gathering import read_studies
+from bmc.report.main_table import main_table
+from bmc.report.studies import Study
+from bmc.scores.registry import find_all
 from bmc.spreadsheet import write_csv
+from bmc.store import Store
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_store_arguments(parser)
     parser.add_argument("--fitted", type=Path, nargs="+", default=[], help="files from bmc-fit")
-    parser.add_argument(
-        "--leave-out-fitting-images",
-        action="store_true",
-        help="drop the images that the files were fitted on, instead of refusing them",
-    )
     parser.add_argument("--out", type=Path, help="a CSV for all values and paired differences")
-    parser.add_argument("--bins", type=int, default=15, help="of ECE; default: 15")
-    parser.add_argument("--resamples", type=int, default=1000, help="default: 1000")
     options = parser.parse_args(arguments)
     with plain_errors():
-        if options.out and options.out.suffix.lower() != ".csv":
-            raise BmcError(f"--out must end in .csv, unlike {options.out}.")
-        table = compare_scores(
-            options.store,
-            [FittedScore.load(path) for path in options.fitted],
-            leave_out_fitting_images=options.leave_out_fitting_images,
-            where=dict(options.where),
-            bins=options.bins,
-            resamples=options.resamples,
-        )
-        print(summary(table))
+        store, records = Store(options.store), []
+        chosen = chosen_series(store, dict(options.where))
+        label_free = ["mean", "product"] if any(one.method == "bmc" for one in chosen) else []
+        for study in read_studies(store, find_all([*label_free, *options.fitted]), chosen):
+            # The last tier has every series, on the images that all of them share.
+            estimates = Estimates(_held_out(study), bins=15, resamples=1000, tier=study.tiers - 1)
+            print(typesetting.as_markdown(main_table(estimates)).decode())
+            records += [*csv_rows.summary_records(estimates)]
+            records += [*csv_rows.difference_records(estimates)]
         if options.out:
-            write_csv(table, options.out, float_format="%.6g")
-            print(f"Wrote {options.out}")
+            write_csv(pd.DataFrame(records), options.out, float_format=typesetting.FLOAT_FORMAT)
 
 
-def summary(table: pd.DataFrame) -> str:
-    values = table[table["statistic"] == "value"]
-    cells = values.apply("{0[value]:.3f} ({0[low]:.3f}, {0[high]:.3f})".format, axis=1)
-    blocks = []
-    for subject, rows in values.assign(cell=cells).groupby("subject", sort=False):
-        grid = rows.pivot(index="score", columns="metric", values="cell")
-        grid = grid.loc[rows["score"].unique(), [m for m in METRICS if m in grid]]
-        first = rows.iloc[0]
-        shifted = f"{first['shifted_images']:,} shifted {first['corruptions']}".strip()
-        blocks.append(
-            f"{subject}: {first['clean_images']:,} clean images and {shifted}; 95% intervals\n"
-            + grid.rename_axis(index=None, columns=None).to_string()
-        )
-    return "\n\n".join(blocks)
+def _held_out(study: Study) -> Study:
+    names = [name for name in study.set_names if name.corruption not in FITTING_CORRUPTIONS]
+    entries = [
+        replace(entry, sets={name: entry.sets[name] for name in names if name in entry.sets})
+        for entry in study.entries
+    ]
+    return replace(study, entries=entries)
 
 
 if __name__ == "__main__":

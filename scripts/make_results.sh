@@ -93,7 +93,7 @@ analyse() {
         done
         "${fit[@]}" --kind temperature --clean-only --out $to/temperature_clean.json
         python scripts/compare_scores.py results/paper "${where[@]}" \
-            --fitted $to/*.json --leave-out-fitting-images --out $to/comparison.csv
+            --fitted $to/*.json --out $to/comparison.csv
     done
 }
 

@@ -6,7 +6,15 @@ A metric that is undefined, as on no images, is NaN.
 """
 
 from bmc.metrics.bootstrap import Bootstrap, Interval, interval
-from bmc.metrics.calibration import accuracy_above, bin_index, ece, mean, mode, reliability
+from bmc.metrics.calibration import (
+    accuracy_above,
+    bin_index,
+    chance_ece,
+    ece,
+    mean,
+    mode,
+    reliability,
+)
 from bmc.metrics.per_image import brier, entropy, nll
 from bmc.metrics.ranking import aurc, auroc, fpr95, risk_coverage
 
@@ -18,6 +26,7 @@ __all__ = [
     "auroc",
     "bin_index",
     "brier",
+    "chance_ece",
     "ece",
     "entropy",
     "fpr95",

@@ -49,6 +49,18 @@ def ece(
     return ratio(np.abs(gap_by_bin).sum(-1), weights.sum(-1))
 
 
+def chance_ece(confidence: ArrayLike, bins: int = 15, draws: int = 100) -> np.ndarray:
+    """[draws] the ECE of these confidences if each image is right as often as its own says.
+
+    It is the part of an ECE that the size of the set explains.
+    """
+    confidence = probabilities(confidence, "confidence")
+    correct = np.random.default_rng(len(confidence)).random((draws, len(confidence))) < confidence
+    index = bin_index(confidence, bins)
+    gap_by_bin = _sums_by_bin(np.ones(len(index)), index, bins, correct - confidence)
+    return np.abs(gap_by_bin).sum(-1) / len(confidence)
+
+
 def reliability(
     confidence: ArrayLike, correct: ArrayLike, bins: int = 15
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

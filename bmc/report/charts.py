@@ -1,6 +1,6 @@
 """What each figure shows, as plain data. `drawing` turns them into pictures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,24 +10,36 @@ from bmc import metrics
 from bmc.report import naming, paper
 from bmc.report.comparisons import Comparison
 from bmc.report.estimates import ENTROPY_BINS, Estimates, entropy_range
-from bmc.report.studies import Entry, Images
+from bmc.report.studies import Images
 
 # An accuracy over fewer images than these is noise, and is not drawn.
 FEWEST_KEPT, FEWEST_IN_BIN = 10, 5
 THRESHOLDS = np.arange(100) / 100
 COVERAGES = np.arange(1, 201) / 200
 
+MOST_BOXES_ABREAST = 25
+
 Curve = tuple[np.ndarray, np.ndarray]
+Kind = Literal["curves", "reliability", "histograms", "boxes", "costs", "sweep"]
 
 
 @dataclass(frozen=True)
 class Panel:
-    kind: Literal["curves", "reliability", "histograms", "boxes"]
+    kind: Kind
     x_label: str
     y_label: str
-    data: dict[Entry, Curve]
-    """x and y; a histogram's edges and heights; or levels and their [5] quartiles and extremes."""
+    data: dict[str, Curve]
+    """By label: x and y; a histogram's edges and heights; levels and their [5] quartiles and
+    extremes; or, for costs and sweeps, x and [3] estimates with their bounds."""
     title: str = ""
+    ticks: Sequence[str] = ()
+    """Of a sweep, whose x are places in this list."""
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether each series gets a labelled row of its own, in place of a legend."""
+        boxes = sum(len(levels) for levels, _ in self.data.values())
+        return self.kind == "histograms" or (self.kind == "boxes" and boxes > MOST_BOXES_ABREAST)
 
 
 @dataclass(frozen=True)
@@ -42,8 +54,8 @@ class Chart:
     """Empty if it spans several."""
 
     @property
-    def entries(self) -> set[Entry]:
-        return {entry for panel in self.panels for entry in panel.data}
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(label for panel in self.panels for label in panel.data))
 
 
 def study_charts(estimates: Estimates) -> Iterator[Chart]:
@@ -60,7 +72,7 @@ def study_charts(estimates: Estimates) -> Iterator[Chart]:
     ]
     experiments = paper.experiments_of(estimates.study)
     for experiment in experiments:
-        yield from (_numbered(chart, kind, experiment) for kind, chart in charts)
+        yield from (_numbered(estimates, chart, kind, experiment) for kind, chart in charts)
     if not experiments:
         yield from (replace(chart, name=f"figure_{chart.name}") for _, chart in charts)
     if labelled := [*comparisons.whole("clean"), *comparisons.whole("shift")]:
@@ -68,14 +80,12 @@ def study_charts(estimates: Estimates) -> Iterator[Chart]:
         yield _risk_coverage(estimates, labelled)
 
 
-def _numbered(chart: Chart, kind: str, experiment: paper.Experiment) -> Chart:
+def _numbered(estimates: Estimates, chart: Chart, kind: str, experiment: paper.Experiment) -> Chart:
+    """As in the paper: each method under its own score."""
+    entries = estimates.study.entries
+    kept = {e.label for e in entries if e.is_own and e.series.method not in experiment.left_out}
     panels = [
-        replace(
-            panel,
-            data={
-                e: v for e, v in panel.data.items() if e.series.method not in experiment.left_out
-            },
-        )
+        replace(panel, data={label: v for label, v in panel.data.items() if label in kept})
         for panel in chart.panels
     ]
     if number := experiment.numbers.get(kind):
@@ -84,12 +94,15 @@ def _numbered(chart: Chart, kind: str, experiment: paper.Experiment) -> Chart:
     return replace(chart, name=f"figure_{chart.name}", panels=panels)
 
 
-def _each(comparison: Comparison, curve: Callable[[Images], Curve]) -> dict[Entry, Curve]:
-    return {entry: curve(images) for entry, images in comparison.pooled.items()}
+def _each(comparison: Comparison, curve: Callable[[Images], Curve]) -> dict[str, Curve]:
+    """For the scores that are probabilities."""
+    return {
+        e.label: curve(images) for e, images in comparison.pooled.items() if e.score.probability
+    }
 
 
-def _panel_title(comparison: Comparison) -> str:
-    return f"{naming.scope_title(comparison.scope)}\n{comparison.sample}"
+def panel_title(comparison: Comparison) -> str:
+    return f"{naming.scope_title(comparison.scope)}; {comparison.sample}"
 
 
 def _subtitle(estimates: Estimates, comparison: Comparison) -> str:
@@ -114,13 +127,13 @@ def _accuracy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
 
     x_label = "Confidence threshold τ"
     panels = [
-        Panel("curves", x_label, "Accuracy at confidence ≥ τ (%)", _each(comparison, accuracy)),
-        Panel("curves", x_label, "Images at confidence ≥ τ (%)", _each(comparison, share)),
+        Panel("curves", x_label, "Accuracy at ≥ τ (%)", _each(comparison, accuracy)),
+        Panel("curves", x_label, "Images at ≥ τ (%)", _each(comparison, share)),
     ]
     subtitle = f"{_subtitle(estimates, comparison)}; accuracy needs {FEWEST_KEPT} images"
     caption = (
         f"An accuracy curve ends where fewer than {FEWEST_KEPT} images remain. A method can lead "
-        "on the left just by keeping fewer images; the risk-coverage figure evens that out."
+        "in the upper panel just by keeping fewer images; the risk-coverage figure evens that out."
     )
     title = "Accuracy against confidence"
     return Chart(name, title, subtitle, panels, caption, comparison.scope.split)
@@ -135,9 +148,11 @@ def _ece_boxes(estimates: Estimates, comparison: Comparison, name: str) -> Chart
 
     data = {}
     for entry in estimates.study.entries:
-        if own := [level for level in levels if entry in level.by_set]:
+        own = [level for level in levels if entry in level.by_set]
+        if own and entry.score.probability:
             severities = np.array([level.scope.severity for level in own])
-            data[entry] = severities, np.array([quartiles(level.by_set[entry]) for level in own])
+            boxes = [quartiles(level.by_set[entry]) for level in own]
+            data[entry.label] = severities, np.array(boxes)
     sets = [sets for level in levels for sets in level.by_set.values()]
     subtitle = (
         f"{estimates.study.title}; {naming.scope_title(comparison.scope)}; "
@@ -157,7 +172,13 @@ def _entropy(estimates: Estimates, comparison: Comparison, name: str) -> Chart:
         shares = 100 * np.bincount(bins, minlength=ENTROPY_BINS) / len(images)
         return np.linspace(0, top, ENTROPY_BINS + 1), shares
 
-    panel = Panel("histograms", "Entropy (nats)", "Images (%)", _each(comparison, histogram))
+    # Most further scores share their method's distribution, and would repeat its row.
+    data = {
+        entry.label: histogram(images)
+        for entry, images in comparison.pooled.items()
+        if entry.is_own or entry.score.distribution
+    }
+    panel = Panel("histograms", "Entropy (nats)", "Images (%)", data)
     caption = f"{ENTROPY_BINS} bins, the same for every row. Higher entropy is better."
     subtitle = _subtitle(estimates, comparison)
     return Chart(name, "Entropy on OOD images", subtitle, [panel], caption, "ood")
@@ -172,7 +193,7 @@ def _reliability(estimates: Estimates, comparisons: list[Comparison]) -> Chart:
         return confidence[drawn], accuracy[drawn]
 
     panels = [
-        Panel("reliability", "Mean confidence", "Accuracy", _each(c, curve), _panel_title(c))
+        Panel("reliability", "Mean confidence", "Accuracy", _each(c, curve), panel_title(c))
         for c in comparisons
     ]
     subtitle = f"{estimates.study.title}; {estimates.bins} bins"
@@ -194,9 +215,9 @@ def _risk_coverage(estimates: Estimates, comparisons: list[Comparison]) -> Chart
         Panel(
             "curves",
             "Coverage",
-            "Risk (% errors among those kept)",
-            _each(c, curve),
-            _panel_title(c),
+            "Risk (% errors)",
+            {entry.label: curve(images) for entry, images in c.pooled.items()},
+            panel_title(c),
         )
         for c in comparisons
     ]

@@ -33,7 +33,8 @@ class Comparison:
         images = naming.count_text(map(len, self.pooled.values()))
         sets = naming.count_text(map(len, self.by_set.values()))
         several_seeds = len({entry.series.seed for entry in self.by_set}) > 1
-        return f"n = {images}" + f" in {sets} sets" * (sets != "1") + " per seed" * several_seeds
+        text = f"n = {images}" if sets == "1" else f"n = {images} in {sets} sets"
+        return f"{text} per seed" if several_seeds else text
 
 
 class Comparisons(dict[SetName, Comparison]):
@@ -65,7 +66,8 @@ def _scopes(name: SetName) -> list[SetName]:
     if name.split != "shift":
         return [name]
     level = replace(name, corruption="")
-    return [replace(level, severity=0), level] + [name] * (replace(name, origin="") == BLUR)
+    scopes = [replace(level, severity=0), level]
+    return [*scopes, name] if replace(name, origin="") == BLUR else scopes
 
 
 def _order(scope: SetName) -> tuple[int, str, SetName]:

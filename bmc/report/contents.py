@@ -8,12 +8,15 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from bmc.report import csv_rows, drawing, notes, paper, plots, typesetting
+from bmc.report import csv_rows, drawing, notes, paper, typesetting
 from bmc.report.charts import study_charts
 from bmc.report.estimates import Estimates
 from bmc.report.gathering import read_studies
+from bmc.report.looks import Looks
+from bmc.report.main_table import main_table
 from bmc.report.tables import difference_tables, study_tables
 from bmc.report.terminal import study_text
+from bmc.report.trade_offs import trade_off_charts
 from bmc.scores import Score
 from bmc.spreadsheet import csv_bytes
 from bmc.store import Store
@@ -38,14 +41,15 @@ def contents(
     """The files by their path inside `report/`, and the summary for the terminal."""
     files: dict[str, bytes] = {}
     rows: dict[str, list[csv_rows.Record]] = defaultdict(list)
-    sections, texts = [], []
+    sections, texts, looks = [], [], Looks()
     for study in read_studies(store, scores):
+        looks.admit(study.entries)
         tiers = [Estimates(study, bins, resamples, tier) for tier in range(study.tiers)]
         for name, make in _RECORDS.items():
             rows[name] += csv_rows.from_first_tier(make, tiers)
         for estimates in tiers:
             gaps = notes.gaps(estimates)
-            sections.append(_section(estimates, gaps, files))
+            sections.append(_section(estimates, gaps, looks, files))
             texts.append(study_text(estimates, gaps))
     for name, found in rows.items():
         if found:
@@ -54,7 +58,9 @@ def contents(
     return files, "\n\n".join(texts)
 
 
-def _section(estimates: Estimates, gaps: list[str], files: dict[str, bytes]) -> dict[str, Any]:
+def _section(
+    estimates: Estimates, gaps: list[str], looks: Looks, files: dict[str, bytes]
+) -> dict[str, Any]:
     """Add a study's tables and figures to `files`, and return what the page shows of them."""
     study = estimates.study
     folder = f"{folder_name(study.dataset)}/{folder_name(study.model)}"
@@ -67,14 +73,15 @@ def _section(estimates: Estimates, gaps: list[str], files: dict[str, bytes]) -> 
         return paths
 
     tables = []
-    for table in (*study_tables(estimates), *difference_tables(estimates)):
+    for table in (main_table(estimates), *study_tables(estimates), *difference_tables(estimates)):
         if table.columns:
             paths = add(table.name, {kind: make(table) for kind, make in _TABLE_FORMATS.items()})
-            tables.append(vars(table) | {"grid": typesetting.grid(table), "paths": paths})
+            shown = {"grid": typesetting.grid(table), "groups": typesetting.groups(table)}
+            tables.append(vars(table) | shown | {"paths": paths})
 
-    figures, looks = [], plots.looks(study.entries)
-    for chart in study_charts(estimates):
-        if chart.entries:
+    figures = []
+    for chart in (*study_charts(estimates), *trade_off_charts(estimates)):
+        if chart.labels:
             pictures = drawing.pictures(chart, looks)
             png = base64.b64encode(pictures["png"]).decode()
             figures.append(vars(chart) | {"png": png, "paths": add(chart.name, pictures)})

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from math import nan
 from typing import Any
 
+import numpy as np
+
 from bmc import metrics
 from bmc.report import naming
-from bmc.report.estimates import Estimates
+from bmc.report.estimates import METRICS, Estimates
 from bmc.report.studies import Entry
 from bmc.store import SetName
 
@@ -14,6 +16,7 @@ Record = dict[str, Any]
 
 
 _WHAT = ("split", "corruption", "severity", "origin", "series", "baseline", "metric")
+_RATIO = ("ratio", "ratio_low", "ratio_high")
 
 
 def from_first_tier(
@@ -33,7 +36,8 @@ def metric_records(estimates: Estimates) -> Iterator[Record]:
         series = entry.series
         for name, result in entry.sets.items():
             images, known = result.images, result.images.labelled()
-            yield {
+            timed = images.seconds[~np.isnan(images.seconds)]
+            record = {
                 **_identity(entry, name),
                 "n": len(images),
                 "accuracy": metrics.mean(known.correct),
@@ -57,7 +61,12 @@ def metric_records(estimates: Estimates) -> Iterator[Record]:
                 "weights": series.weights_name,
                 "weights_hash": series.weights_hash[:12],
                 "approximate": naming.is_approximate(series),
-                **series.all_settings,
+                "milliseconds": 1000 * metrics.mean(timed),
+                "device": "; ".join(sorted(result.devices)),
+            }
+            yield record | {
+                f"setting_{key}" if key in record else key: value
+                for key, value in series.all_settings.items()
             }
 
 
@@ -78,8 +87,12 @@ def difference_records(estimates: Estimates) -> Iterator[Record]:
             about["baseline"] = baseline.label
             for metric in by_entry.get(entry, {}):
                 if interval := estimates.difference(scope, entry, baseline, metric):
-                    sample = _sample(estimates, scope, entry)
-                    yield about | {"metric": metric} | interval._asdict() | sample
+                    record = about | {"metric": metric} | interval._asdict()
+                    record |= _sample(estimates, scope, entry)
+                    if METRICS[metric].inflated:  # the ECEs, which the field compares as ratios
+                        ratio = estimates.difference(scope, entry, baseline, metric, np.divide)
+                        record |= zip(_RATIO, ratio or (), strict=True)
+                    yield record
 
 
 def seed_records(estimates: Estimates) -> Iterator[Record]:

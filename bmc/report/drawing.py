@@ -24,37 +24,41 @@ from PIL import Image
 
 from bmc.report import plots
 from bmc.report.charts import Chart
-from bmc.report.plots import Look
-from bmc.report.studies import Entry
+from bmc.report.looks import Look, Looks
 
-FONT = 8.5
+FONT = 7
 STYLE = {
-    "figure.dpi": 200,
+    "figure.dpi": 250,
     "font.size": FONT,
     "axes.titlesize": FONT,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.labelpad": 2,
+    "axes.linewidth": 0.6,
+    "axes.titlepad": 3,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#E6E6E6",
     "grid.linewidth": 0.6,
     "legend.borderaxespad": 0,
     "legend.borderpad": 0.2,
-    "legend.columnspacing": 1.5,
+    "legend.columnspacing": 1,
     "legend.frameon": False,
-    "legend.handlelength": 3,
+    "legend.handlelength": 2.4,
+    "legend.handletextpad": 0.4,
     "legend.labelspacing": 0.3,
-    "lines.linewidth": 1.3,
-    "lines.markersize": 4,
+    "lines.linewidth": 0.9,
+    "lines.markersize": 3.4,
     "lines.markerfacecolor": "white",
-    "lines.markeredgewidth": 0.9,
+    "lines.markeredgewidth": 0.8,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "text.parse_math": False,  # a name may hold dollar signs
 }
-# Inches.
-WIDTH, EDGE, AXES_HEIGHT, LINE = 7.0, 0.15, 2.4, 0.16
-Y_AXIS, X_AXIS, HANDLE, HISTOGRAM_HEIGHT = 0.62, 0.5, 0.65, 0.65
+# Inches. A figure is as wide as one column of a two-column paper, so its type is never scaled down.
+WIDTH, EDGE, LINE = 3.25, 0.04, 0.13
+Y_AXIS, X_AXIS, HANDLE, ROW_HEIGHT = 0.48, 0.4, 0.38, 0.45
+AXES_HEIGHT, ALL_AXES_HEIGHT = 1.8, 4.4
 
 
 @contextmanager
@@ -65,11 +69,11 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def pictures(chart: Chart, look: dict[Entry, Look]) -> dict[str, bytes]:
+def pictures(chart: Chart, looks: Looks) -> dict[str, bytes]:
     """By file extension."""
     pdf, png = io.BytesIO(), io.BytesIO()
     with house_style():
-        figure = draw(chart, look)
+        figure = draw(chart, looks)
         canvas = FigureCanvasAgg(figure)
         canvas.draw()
         pixels = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
@@ -80,40 +84,44 @@ def pictures(chart: Chart, look: dict[Entry, Look]) -> dict[str, bytes]:
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
 
 
-def draw(chart: Chart, look: dict[Entry, Look]) -> Figure:
-    room, kind = WIDTH - 2 * EDGE, chart.panels[0].kind
-    panel_width = room / len(chart.panels)
-    subtitle = _wrapped(chart.subtitle, room)
-    titles = [_wrapped(panel.title, panel_width - Y_AXIS) for panel in chart.panels]
-    shown = [entry for entry in look if entry in chart.entries]
-    axes_height, labels = AXES_HEIGHT, [_wrapped(entry.label, room - HANDLE) for entry in shown]
-    if kind == "histograms":  # which label their own rows
-        axes_height, labels = max(1.2, HISTOGRAM_HEIGHT * len(shown)), []
+def draw(chart: Chart, looks: Looks) -> Figure:
+    """The panels one above the other, and one legend below them."""
+    panels = [panel for panel in chart.panels if panel.data]
+    room, axes_width = WIDTH - 2 * EDGE, WIDTH - 2 * EDGE - Y_AXIS - 0.05
+    heading, subtitle = _wrapped(chart.title, room / 1.15), _wrapped(chart.subtitle, room)
+    titles = [_wrapped(panel.title, axes_width) for panel in panels]
+    shown = [] if panels[0].has_rows else chart.labels
+    labels = [_wrapped(label, room - HANDLE) for label in shown]
     columns = _legend_columns(labels, room)
 
-    legend_height = 0.1 + LINE * max((_lines(*column) for column in columns), default=0)
-    head = 0.42 + LINE * (_lines(subtitle) + max(map(_lines, titles)))
-    height = head + axes_height + X_AXIS + legend_height
+    axes_height = float(np.clip(ALL_AXES_HEIGHT / len(panels), 1.1, AXES_HEIGHT))
+    if panels[0].has_rows:
+        axes_height = max(1.2, ROW_HEIGHT * len(chart.labels))
+    legend_height = 0.06 + LINE * max((_lines(*column) for column in columns), default=0)
+    head = 0.12 + LINE * (1.15 * _lines(heading) + _lines(subtitle))
+    height = head + len(panels) * (axes_height + X_AXIS) + LINE * _lines(*titles) + legend_height
     figure = Figure(figsize=(WIDTH, height))
     inches: dict[str, Any] = {"transform": figure.dpi_scale_trans, "va": "top"}
-    figure.text(EDGE, height - 0.1, chart.title, size=FONT + 1.5, **inches)
-    figure.text(EDGE, height - 0.3, subtitle, color="#555555", **inches)
+    figure.text(EDGE, height - EDGE, heading, size=FONT + 1, **inches)
+    below_heading = height - EDGE - 1.15 * LINE * _lines(heading)
+    figure.text(EDGE, below_heading, subtitle, color="#555555", **inches)
 
-    for index, (panel, title) in enumerate(zip(chart.panels, titles, strict=True)):
-        left, bottom = EDGE + index * panel_width + Y_AXIS, legend_height + X_AXIS
-        size = ((panel_width - Y_AXIS - 0.05) / WIDTH, axes_height / height)
-        axes = figure.add_axes((left / WIDTH, bottom / height, *size))
+    top = height - head
+    for panel, title in zip(panels, titles, strict=True):
+        bottom = top - LINE * _lines(title) - axes_height
+        place = np.divide((EDGE + Y_AXIS, bottom, axes_width, axes_height), (WIDTH, height) * 2)
+        axes = figure.add_axes(tuple(place))
         axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
         axes.set_title(title, y=1.0)  # a fixed y spares a search for room
-        getattr(plots, panel.kind)(axes, panel, look)
+        getattr(plots, panel.kind)(axes, panel, looks)
         for text in axes.texts:
-            fit = (panel_width - Y_AXIS - 0.2) / _text_width(text.get_text())
-            text.set_fontsize(FONT * min(1, fit))
+            text.set_fontsize(FONT * min(1, (axes_width - 0.15) / _text_width(text.get_text())))
+        top = bottom - X_AXIS
 
     if labels:
-        solid: Look = {"linestyle": "-"} if kind == "boxes" else {}
+        no_line: Look = {"linestyle": "none"} if panels[0].kind in ("boxes", "costs") else {}
         figure.legend(
-            [Line2D([], [], **look[entry] | solid) for entry in shown],
+            [Line2D([], [], **looks[label] | no_line) for label in shown],
             labels,
             loc="upper center",
             bbox_to_anchor=(0.5, legend_height / height),

@@ -29,6 +29,8 @@ METRICS = {
     "accuracy": Metric("Accuracy %", percent=True),
     "ece": Metric("ECE", inflated=True),
     "median_ece": Metric("Median ECE", inflated=True),
+    "pooled_ece": Metric("Pooled ECE", inflated=True),
+    "chance_ece": Metric("Median ECE by chance"),
     "brier": Metric("Brier", highest=2),
     "nll": Metric("NLL", highest=np.inf),
     "confident_accuracy": Metric(f"Accuracy % at ≥ {HIGH_CONFIDENCE}", percent=True),
@@ -67,13 +69,14 @@ class Estimates:
         return Interval(*bounds.tolist())
 
     def difference(
-        self, scope: SetName, entry: Entry, baseline: Entry, metric: str
+        self, scope: SetName, entry: Entry, baseline: Entry, metric: str, by: np.ufunc = np.subtract
     ) -> Interval | None:
+        """Paired, since both have the same resamples. `by=np.divide` gives their ratio."""
         ours, theirs = (self.resampled[scope].get(e, {}).get(metric) for e in (entry, baseline))
-        if ours is None or theirs is None:
+        if ours is None or theirs is None or metric == "chance_ece":
             return None
-        with np.errstate(invalid="ignore"):  # both NLLs may be infinite
-            return metrics.interval(ours - theirs, centred=METRICS[metric].inflated)
+        with np.errstate(invalid="ignore", divide="ignore"):  # both NLLs may be infinite
+            return metrics.interval(by(ours, theirs), centred=METRICS[metric].inflated)
 
     def pairs(self) -> Iterator[tuple[Entry, Entry]]:
         """Each series with every earlier one of the same seed and weights."""
@@ -126,9 +129,10 @@ class Estimates:
             found["aurc"] = resample(metrics.aurc, confidence, correct)
         if not entry.score.probability:
             return found
+        sets = comparison.by_set[entry]
         eces = [
             bootstrap(metrics.ece, one.sources, one.confidence, one.correct, self.bins)
-            for one in comparison.by_set[entry]
+            for one in sets
         ]
         found |= {
             "ece" if is_one_set else "median_ece": np.median(eces, axis=0),
@@ -137,6 +141,10 @@ class Estimates:
             ),
             "confident_share": resample(metrics.mean, confidence >= HIGH_CONFIDENCE),
         }
+        if not is_one_set and not scope.severity:
+            found["pooled_ece"] = resample(metrics.ece, confidence, correct, self.bins)
+            by_set = [metrics.chance_ece(one.confidence, self.bins) for one in sets]
+            found["chance_ece"] = np.median(by_set, axis=0).mean(keepdims=True)
         if is_one_set or not scope.severity:
             found["brier"] = resample(metrics.mean, images.brier)
             found["nll"] = resample(metrics.mean, images.nll)

@@ -73,7 +73,8 @@ class _Gathering:
     def entries(self, scores: Sequence[Score]) -> Iterator[Entry]:
         wanted = self._asked_by_runs({score.name for score in scores}) + list(scores)
         wanted.sort(key=naming.score_order)
-        without_scoring = [_inference_only(series) for series in self.peers]
+        # The settings of a method's own score mean nothing to another.
+        without_scoring = [series.without(series.score.settings) for series in self.peers]
         taken: set[tuple] = set()
         for series, plain in zip(self.peers, without_scoring, strict=True):
             # Series that differ in α alone have the same outputs, and so the same further scores.
@@ -190,14 +191,6 @@ def _advice(series: Series, score: Score, more: str = "") -> str:
     wanted = score.name if score.name in built_in() else f"MODULE:{score.name}"
     settings = f"method={series.method} 'scores=[{wanted}]'{more}"
     return f"This run adds them: the same bmc-run, with {settings}."
-
-
-def _inference_only(series: Series) -> Series:
-    """Without the settings of its own score, which mean nothing to another."""
-    of_score = series.score.settings
-    defaults = {k: v for k, v in series.card.defaults.items() if k not in of_score}
-    settings = {k: v for k, v in series.settings.items() if k not in of_score}
-    return replace(series, settings=settings, card=replace(series.card, defaults=defaults))
 
 
 def _scored(common: Images, results: Results, number: int, score: Score) -> SetResult:

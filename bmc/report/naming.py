@@ -106,6 +106,12 @@ def scope_title(scope: SetName) -> str:
     return ", ".join([*filter(None, words), corruptions_text(scope.origin)])
 
 
+def devices_text(devices: Iterable[str]) -> str:
+    names = sorted(devices)
+    several = "several devices, and so not comparable: " if len(names) > 1 else ""
+    return printable(f"on {several}{'; '.join(names)}")
+
+
 def count_text(counts: Iterable[int]) -> str:
     """One number, or the range where seeds or sets differ."""
     low, *_, high = sorted([*counts] * 2)
@@ -126,7 +132,8 @@ def _model_differences(series: Series, peers: Sequence[Series]) -> list[str]:
     others = [peer for peer in peers if peer.weights_hash != series.weights_hash]
     if others:
         is_ambiguous = series.weights_name in {"", *(peer.weights_name for peer in others)}
-        parts.append(f"{series.weights_name} {series.weights_hash[:8] * is_ambiguous}".strip())
+        short_hash = series.weights_hash[:8] if is_ambiguous else ""
+        parts.append(f"{series.weights_name} {short_hash}".strip())
     descriptions = [_flat(p.description) for p in peers if p.weights_hash == series.weights_hash]
     for name, value in _flat(series.description).items():
         if any(other.get(name) != value for other in descriptions):

@@ -29,6 +29,11 @@ def settings_note(entries: list[Entry]) -> str:
     return naming.printable(" ".join(sentences))
 
 
+def score_notes(entries: list[Entry]) -> list[str]:
+    """How each fitted score was kept from its own images."""
+    return [naming.printable(note) for note in dict.fromkeys(e.note for e in entries) if note]
+
+
 def gaps(estimates: Estimates) -> list[str]:
     """Everything that makes the numbers cover less than the runs asked for."""
     study = estimates.study
@@ -107,7 +112,7 @@ def _unreadable(study: Study) -> Iterator[str]:
     results = (result for entry in study.entries for result in entry.sets.values())
     ids = sorted({image for result in results for image in result.unreadable})
     if ids:
-        named = ", ".join(ids[:NAMED_AT_MOST]) + ", …" * (len(ids) > NAMED_AT_MOST)
+        named = ", ".join(ids[:NAMED_AT_MOST]) + (", …" if len(ids) > NAMED_AT_MOST else "")
         yield f"Unreadable images, left out: {len(ids):,} ({named})."
 
 

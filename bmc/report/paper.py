@@ -1,6 +1,7 @@
 """What the paper did and published, to number our tables and figures and to set beside them."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from bmc.data.strengths import corruptions_text
 from bmc.report import naming
@@ -14,7 +15,7 @@ class Experiment:
     numeral: str
     model: str
     """The name of our model that stands for the paper's network."""
-    settings: dict[str, float]
+    settings: dict[str, Any]
     images: dict[str, int]
     origins: dict[str, str]
     """Like `images`, by split."""
@@ -32,7 +33,8 @@ def _values(bmc: float, mc_dropout: float, vanilla: float) -> dict[str, float]:
     return {"bmc": bmc, "mc_dropout": mc_dropout, "vanilla": vanilla}
 
 
-_SETTINGS = {"mask": 20, "hop": 10, "alpha": 0.5, "passes": 128, "rate": 0.1}
+_SETTINGS: dict[str, Any] = {"mask": 20, "hop": 10, "fill": "noise", "alpha": 0.5, "sigma_scale": 1}
+_SETTINGS |= {"passes": 128, "rate": 0.1}
 _CIFAR10 = Experiment(
     numeral="I",
     model="resnet20_v1",

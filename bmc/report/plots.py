@@ -1,43 +1,22 @@
-"""The marks inside a panel, and how each series looks."""
-
-from collections.abc import Sequence
-from typing import Any
+"""The marks inside a panel."""
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bmc.report.charts import Panel
-from bmc.report.studies import Entry
+from bmc.report.looks import Look, Looks
 
-# From Okabe and Ito's palette, which people with any common colour blindness can tell apart.
-COLOURS = {"vanilla": "#333333", "mc_dropout": "#E69F00", "bmc": "#0072B2", "ensemble": "#CC79A7"}
-OTHER_COLOUR = "#009E73"
-MARKERS = "os^DvPX<>*hp"
-DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.2, 2.6))]
-
-Look = dict[str, Any]
+_ROW = 1.6
+"""Of the data's height. The rest is for the row's label."""
 
 
-def looks(entries: Sequence[Entry]) -> dict[Entry, Look]:
-    """One colour per method; its series differ in dashes and marker, the same in every figure."""
-    found: dict[Entry, Look] = {}
-    for index, entry in enumerate(entries):
-        method = entry.series.method
-        variant = sum(other.series.method == method for other in found)
-        found[entry] = {
-            "color": COLOURS.get(method, OTHER_COLOUR),
-            "linestyle": DASHES[variant % len(DASHES)],
-            "marker": MARKERS[index % len(MARKERS)],
-        }
-    return found
-
-
-def curves(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
-    for index, (entry, (x, y)) in enumerate(panel.data.items()):
+def curves(axes: Axes, panel: Panel, looks: Looks) -> None:
+    for index, (label, (x, y)) in enumerate(panel.data.items()):
         # Markers on a few points, and on other ones for each curve, since curves often coincide.
-        step = max(1, len(x) // 5)
+        step = max(1, len(x) // 3)
         first = step * (2 * index + 1) // (2 * len(panel.data))
-        axes.plot(x, y, markevery=(first, step), **look[entry])
+        axes.plot(x, y, markevery=(first, step), **looks[label])
     axes.set_xlim(-0.02, 1.02)
     low, high = axes.get_ylim()
     if high - low < 2:  # percentage points; a flat curve would get ticks with many digits
@@ -45,40 +24,87 @@ def curves(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
         axes.set_ylim(middle - 1, middle + 1)
 
 
-def reliability(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
+def reliability(axes: Axes, panel: Panel, looks: Looks) -> None:
     axes.plot([0, 1], [0, 1], color="#AAAAAA", linewidth=0.8)
-    for entry, (x, y) in panel.data.items():
-        axes.plot(x, y, **look[entry])
+    for label, (x, y) in panel.data.items():
+        axes.plot(x, y, **looks[label])
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
 
 
-def histograms(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
+def costs(axes: Axes, panel: Panel, looks: Looks) -> None:
+    """Points on a logarithmic axis. Those of equal cost are fanned out to its sides."""
+    places = np.log10([x[0] for x, _ in panel.data.values()])
+    step = 0.025 * max(1, np.ptp(places))
+    for index, (label, (_, y)) in enumerate(panel.data.items()):
+        equals = np.flatnonzero(places == places[index])
+        aside = np.searchsorted(equals, index) - (len(equals) - 1) / 2
+        x = 10 ** (places[index] + aside * step * min(1, 6 / len(equals)))
+        _with_intervals(axes, np.array([x]), y, looks[label] | {"linestyle": "none"})
+    axes.set_xscale("log")
+    axes.set_xlim(10 ** (places.min() - 5 * step), 10 ** (places.max() + 5 * step))
+    is_narrow = np.ptp(places) < 1.5
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def sweep(axes: Axes, panel: Panel, looks: Looks) -> None:
+    """The setting's values are evenly spaced, and the lines a little apart."""
+    slot = min(0.06, 0.5 / len(panel.data))
+    for index, (label, (x, y)) in enumerate(panel.data.items()):
+        _with_intervals(axes, x + slot * (index - (len(panel.data) - 1) / 2), y, looks[label])
+    step = 1 + sum(len(tick) + 2 for tick in panel.ticks) // 48
+    axes.set_xticks(range(0, len(panel.ticks), step), panel.ticks[::step])
+    axes.set_xlim(-0.5, len(panel.ticks) - 0.5)
+    axes.grid(axis="x", visible=False)
+
+
+def histograms(axes: Axes, panel: Panel, looks: Looks) -> None:
     """One row per series, on one scale: overlaid, they would hide each other."""
     tallest = max(heights.max() for _, heights in panel.data.values())
-    top = int(np.ceil(tallest / 5)) * 5
-    row = 1.55 * top  # the rest is for the label
-    floors = row * np.arange(len(panel.data))[::-1]
-    for floor, (entry, (edges, heights)) in zip(floors, panel.data.items(), strict=True):
-        axes.stairs(floor + heights, edges, baseline=floor, fill=True, color=look[entry]["color"])
-        axes.text(0.01 * edges[-1], floor + 1.08 * top, entry.label)
-        axes.axhline(floor, color="black", linewidth=0.8)
-    axes.set(xlim=(0, edges[-1]), ylim=(0, row * len(floors)))
-    axes.set_yticks(np.add.outer(floors, [0, top]).ravel(), ["0", str(top)] * len(floors))
-    axes.grid(axis="x", visible=False)
+    floors = _rows(axes, panel, int(np.ceil(tallest / 5)) * 5)
+    for floor, (label, (edges, heights)) in zip(floors, panel.data.items(), strict=True):
+        axes.stairs(floor + heights, edges, baseline=floor, fill=True, color=looks[label]["color"])
+    axes.set_xlim(0, edges[-1])
 
 
-def boxes(axes: Axes, panel: Panel, look: dict[Entry, Look]) -> None:
+def boxes(axes: Axes, panel: Panel, looks: Looks) -> None:
+    """Side by side at each level, or in one row per series where that would be too narrow."""
     shown = np.unique(np.concatenate([levels for levels, _ in panel.data.values()]))
-    slot = 0.78 / len(panel.data)
-    for index, (entry, (levels, quartiles)) in enumerate(panel.data.items()):
-        x = np.searchsorted(shown, levels) + (index - (len(panel.data) - 1) / 2) * slot
-        low, first, median, third, high = quartiles.T
-        colour, half = look[entry]["color"], min(0.38 * slot, 0.12)
-        axes.bar(x, third - first, 2 * half, first, color=(colour, 0.25), ec=colour, lw=0.8)
-        axes.vlines([*x, *x], [*low, *third], [*first, *high], color=colour, linewidth=0.8)
-        axes.hlines(median, x - half, x + half, color=colour)
-        axes.plot(x, median, color=colour, marker=look[entry]["marker"], linestyle="none")
     highest = max(0.01, *(quartiles.max() for _, quartiles in panel.data.values()))
+    count = len(panel.data)
+    if panel.has_rows:
+        floors, slot = _rows(axes, panel, np.ceil(highest * 10) / 10), 0.0
+    else:
+        floors, slot = np.zeros(count), 0.78 / count
+        axes.set_ylim(0, 1.06 * highest)
+    half = min(0.38 * slot, 0.12) or 0.12
+    for index, (label, (levels, quartiles)) in enumerate(panel.data.items()):
+        x = np.searchsorted(shown, levels) + (index - (count - 1) / 2) * slot
+        low, first, median, third, high = floors[index] + quartiles.T
+        colour = looks[label]["color"]
+        axes.bar(x, third - first, 2 * half, first, color=(colour, 0.25), ec=colour, lw=0.6)
+        axes.vlines([*x, *x], [*low, *third], [*first, *high], color=colour, linewidth=0.6)
+        axes.hlines(median, x - half, x + half, color=colour)
+        axes.plot(x, median, **looks[label] | {"linestyle": "none"})
     axes.set_xticks(range(len(shown)), shown)
-    axes.set(xlim=(-0.5, len(shown) - 0.5), ylim=(0, 1.06 * highest))
+    axes.set_xlim(-0.5, len(shown) - 0.5)
     axes.grid(axis="x", visible=False)
+
+
+def _rows(axes: Axes, panel: Panel, top: float) -> np.ndarray:
+    """Divide the axes into a labelled row for each series, from 0 to `top`; return their floors."""
+    floors = _ROW * top * np.arange(len(panel.data))[::-1]
+    for floor, label in zip(floors, panel.data, strict=True):
+        axes.text(0.01, floor + 1.1 * top, label, transform=axes.get_yaxis_transform())
+        axes.axhline(floor, color="black", linewidth=0.6)
+    axes.set_ylim(0, _ROW * top * len(floors))
+    axes.set_yticks(np.add.outer(floors, [0, top]).ravel(), ["0", f"{top:g}"] * len(floors))
+    axes.grid(axis="x", visible=False)
+    return floors
+
+
+def _with_intervals(axes: Axes, x: np.ndarray, estimates: np.ndarray, look: Look) -> None:
+    value, low, high = estimates.T
+    axes.vlines(x, low, high, color=look["color"], linewidth=0.6)
+    axes.plot(x, value, **look)

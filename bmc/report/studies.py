@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from bmc import metrics
 from bmc.report import naming
 from bmc.scores import Score
 from bmc.store import Series, SetName
@@ -68,6 +69,20 @@ class Entry:
     note: str = ""
     """How the score was fitted, for the notes of a table."""
 
+    @property
+    def passes(self) -> float:
+        """An image, on average."""
+        return self._mean("cost")
+
+    @property
+    def seconds(self) -> float:
+        """An image, on average over those whose time was recorded; NaN without any."""
+        return self._mean("seconds")
+
+    def _mean(self, column: str) -> float:
+        values = np.concatenate([[], *(getattr(r.images, column) for r in self.sets.values())])
+        return metrics.mean(values[~np.isnan(values)])
+
     def images(self, name: SetName) -> int:
         return len(self.sets[name].images) if name in self.sets else 0
 
@@ -90,6 +105,10 @@ class Study:
     @property
     def title(self) -> str:
         return naming.printable(f"{self.dataset}, {self.model}")
+
+    @property
+    def devices(self) -> set[str]:
+        return {device for e in self.entries for r in e.sets.values() for device in r.devices}
 
     @property
     def set_names(self) -> list[SetName]:

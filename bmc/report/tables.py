@@ -8,13 +8,13 @@ from bmc.data.strengths import LARGE
 from bmc.report import naming, paper
 from bmc.report.comparisons import Comparison
 from bmc.report.estimates import METRICS, Estimates
-from bmc.report.notes import settings_note, too_strong
+from bmc.report.notes import score_notes, settings_note, too_strong
 from bmc.report.studies import Entry
 
 _CONFIDENT = ("confident_accuracy", "confident_share")
 _HEADLINE = {
     "clean": ("accuracy", "ece", "brier", "error_auroc"),
-    "shift": ("accuracy", "median_ece", "confident_accuracy", "error_auroc"),
+    "shift": ("accuracy", "median_ece", "pooled_ece", "confident_accuracy", "error_auroc"),
     "ood": ("mean_entropy", "ood_auroc", "ood_fpr95"),
 }
 
@@ -24,6 +24,17 @@ class Column:
     key: str
     heading: str
     percent: bool = False
+    group: str = ""
+    """A heading above it and its neighbours."""
+    is_cost: bool = False
+
+    @property
+    def digits(self) -> int:
+        return 2 if self.percent else 3
+
+    def rounded(self, value: float) -> float:
+        """As it is printed."""
+        return round(value * (100 if self.percent else 1), self.digits)
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class Cell:
     sd: float = nan
     published: bool = False
     approximate: bool = False
+    best: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
     order: list[Column] = field(default_factory=list)
     signed: bool = False
+    wide: bool = False
+    """It spans a page, and its notes give the numbers of images."""
 
     @property
     def columns(self) -> list[Column]:
@@ -74,14 +88,14 @@ def study_tables(estimates: Estimates) -> Iterator[Table]:
         for one in experiments:
             number = one.numbers["table"]
             name, subject = f"table_{number:02}_clean", f"Table {number}. Metrics"
-            yield _table(estimates, one, name, subject, clean, columns)
+            yield _table(estimates, one, name, subject, clean, columns, own_scores=True)
         if not experiments:
             yield _table(estimates, None, "table_clean", "Metrics", clean, columns)
         yield table("table_errors", "Error detection", clean, "error_auroc", "aurc", *_CONFIDENT)
 
     for shift in comparisons.whole("shift"):
         origin, levels = shift.scope.origin, comparisons.levels(shift.scope.origin)
-        rest = ("error_auroc", "aurc", *_CONFIDENT)
+        rest = ("pooled_ece", "error_auroc", "aurc", *_CONFIDENT)
         yield table(f"table_shift_{origin}", "Metrics", shift, "accuracy", "median_ece", *rest)
         columns = [
             (c, "median_ece", Column(f"level_{c.scope.severity}", f"Level {c.scope.severity}"))
@@ -109,7 +123,7 @@ def difference_tables(estimates: Estimates) -> Iterator[Table]:
     pairs = [
         (entry, baseline)
         for entry, baseline in estimates.pairs()
-        if baseline.series.method == "vanilla" != entry.series.method
+        if _is_plain_softmax(baseline) and not _is_plain_softmax(entry)
     ]
     for split, metrics in _HEADLINE.items():
         for comparison in estimates.comparisons.whole(split):
@@ -126,7 +140,7 @@ def difference_tables(estimates: Estimates) -> Iterator[Table]:
                 if cells:
                     label = f"{entry.label} − {baseline.label}"
                     table.rows.append(Row(label, f"{len(comparison.pooled[entry]):,}", cells))
-            table.notes += [_method_note(estimates), *_strength_notes(comparison)]
+            table.notes += [method_note(estimates), *_strength_notes(comparison)]
             yield table
 
 
@@ -137,12 +151,15 @@ def _table(
     subject: str,
     whole: Comparison,
     columns: Sequence[tuple[Comparison, str, Column]],
+    own_scores: bool = False,
 ) -> Table:
     table = Table(name, _title(estimates, subject, whole), whole.scope.split)
     entries = [
         entry
         for entry in whole.by_set
         if not (experiment and entry.series.method in experiment.left_out)
+        and (entry.is_own or not own_scores)
+        and any(metric in estimates.resampled[c.scope].get(entry, ()) for c, metric, _ in columns)
     ]
     used = {comparison.scope: comparison.pooled for comparison, _, _ in columns}.values()
     images = {entry: sum(len(pooled.get(entry, ())) for pooled in used) for entry in entries}
@@ -156,7 +173,8 @@ def _table(
         for label, group in estimates.repeated(whole.scope).items()
         if group[0] in rows
     }
-    notes = [_method_note(estimates), settings_note(entries), *_strength_notes(whole)]
+    notes = [method_note(estimates), settings_note(entries), *score_notes(entries)]
+    notes += _strength_notes(whole)
     for comparison, metric, column in columns:
         table.order.append(column)
         for entry, row in rows.items():
@@ -182,24 +200,25 @@ def _add_published(
 ) -> list[str]:
     """Put the paper's values beside the table's last column; return the notes that they need."""
     values = paper.published(experiment, comparison.scope, metric)
-    entries = [entry for entry in rows if entry in comparison.by_set]
+    entries = [e for e in rows if e in comparison.by_set and e.is_own and e.series.method in values]
     ours, notes = table.order[-1], []
     column = Column(f"{ours.key}_paper", "Paper", ours.percent)
     for entry in entries:
-        if (method := entry.series.method) in values:
-            approximate = method in experiment.read_off_plots
-            rows[entry].cells[column] = Cell(
-                values[method], published=True, approximate=approximate
-            )
-            notes += [
-                "≈ marks values read off Ovadia et al.'s plots of other networks."
-            ] * approximate
-    if any(column in row.cells for row in rows.values()):
+        approximate = entry.series.method in experiment.read_off_plots
+        value = values[entry.series.method]
+        rows[entry].cells[column] = Cell(value, published=True, approximate=approximate)
+        if approximate:
+            notes.append("≈ marks values read off Ovadia et al.'s plots of other networks.")
+    if entries:
         table.order.append(column)
         if departures := paper.departures(experiment, comparison, entries):
             text = f"Not like for like: the paper used {'; '.join(departures)}."
             notes.append(naming.printable(text))
     return notes
+
+
+def _is_plain_softmax(entry: Entry) -> bool:
+    return entry.series.method == "vanilla" and entry.is_own
 
 
 def _column(metric: str) -> Column:
@@ -215,7 +234,7 @@ def _strength_notes(comparison: Comparison) -> list[str]:
     return too_strong(list(comparison.by_set)) if is_large else []
 
 
-def _method_note(estimates: Estimates) -> str:
+def method_note(estimates: Estimates) -> str:
     intervals = f"95% intervals from {estimates.resamples:,} resamples of source images. "
     return (
         "n counts the images that the methods share. "

@@ -9,8 +9,14 @@ from bmc.store import SetName
 
 WIDTH = 100
 _COLUMNS = {
-    "clean": {"accuracy": "acc %", "ece": "ECE", "brier": "Brier", "nll": "NLL"},
-    "shift": {"accuracy": "acc %", "median_ece": "median ECE"},
+    "clean": {
+        "accuracy": "acc %",
+        "ece": "ECE",
+        "brier": "Brier",
+        "nll": "NLL",
+        "error_auroc": "AUROC",
+    },
+    "shift": {"accuracy": "acc %", "median_ece": "median ECE", "error_auroc": "AUROC"},
     "ood": {"mean_entropy": "entropy", "ood_auroc": "AUROC"},
 }
 
@@ -31,7 +37,7 @@ def study_text(estimates: Estimates, gaps: list[str]) -> str:
         blocks.append(_padded([heading, *map("  ".join, zip(*columns, strict=True))], "<"))
     rows = [" | ".join(parts).rstrip() for parts in zip(*blocks, strict=True)] if wholes else []
     samples = "; ".join(f"{naming.scope_title(c.scope)}, {c.sample}" for c in wholes)
-    notes = [f"Shared images: {samples}."] * bool(wholes) + gaps
+    notes = [f"Shared images: {samples}.", *gaps] if wholes else gaps
     wrapped = [textwrap.fill(note, WIDTH, subsequent_indent="  ") for note in notes]
     return "\n".join([estimates.title, *rows, *wrapped])
 

@@ -1,6 +1,6 @@
 """What goes into the store and what comes out of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -105,6 +105,14 @@ class Series:
         """`settings`, and those that it leaves out because they are at their defaults."""
         defaults = self.card.defaults.items()
         return {**self.settings, **{k: v for k, v in defaults if k not in self.settings}}
+
+    def without(self, names: Container[str]) -> "Series":
+        """For labels: the same series, less these settings."""
+        settings, defaults = (
+            {name: value for name, value in mapping.items() if name not in names}
+            for mapping in (self.settings, self.card.defaults)
+        )
+        return replace(self, settings=settings, card=replace(self.card, defaults=defaults))
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
 from bmc.metrics import ece
-from bmc.report import drawing, plots
+from bmc.report import drawing
 from bmc.report.charts import study_charts
+from bmc.report.looks import Looks
+from bmc.report.trade_offs import trade_off_charts
 from bmc.store import Inference
 from tests.support.reports import ALL_METHODS, CLEAN, NOISE, VANILLA, estimates_of, fill, shifted
 
@@ -17,7 +19,8 @@ SETS = [CLEAN, NOISE, *shifted(levels=(1, 3), types=("gaussian_blur", "fog"))]
 
 def charts_of(out):
     estimates = estimates_of(out, resamples=0)
-    return {c.name: c for c in study_charts(estimates)}, plots.looks(estimates.study.entries)
+    charts = (*study_charts(estimates), *trade_off_charts(estimates))
+    return {chart.name: chart for chart in charts}, Looks(estimates.study.entries)
 
 
 def drawn_texts(figure):
@@ -43,7 +46,7 @@ def test_no_text_overlaps_or_leaves_the_figure(tmp_path, series):
     if series > 1:
         fill(tmp_path, [[VANILLA]], SETS, 20, dataset="W" * 90, description={"x" * 150: 1})
     charts, looks = charts_of(tmp_path)
-    assert (len(charts), len(looks)) == (6, series)
+    assert (len(charts), len(looks)) == (6 if series == 1 else 9, series)
     for chart in charts.values():
         with drawing.house_style():
             figure = drawing.draw(chart, looks)
@@ -52,9 +55,8 @@ def test_no_text_overlaps_or_leaves_the_figure(tmp_path, series):
             assert figure.bbox.count_contains(box.corners()) == 4, (chart.name, text)
         for (first, a), (second, b) in combinations(texts, 2):
             assert not a.overlaps(b), (chart.name, first, second)
-    by_method = {(entry.series.method, look["color"]) for entry, look in looks.items()}
-    assert len(by_method) == len({colour for _, colour in by_method}) == min(series, 4)
-    assert len({str(look) for look in looks.values()}) == series
+        assert figure.get_figwidth() <= 3.3 and figure.get_figheight() < 9.5
+    assert len({look["color"] for look in looks.values()}) == len(looks)
 
 
 def test_figures_plot_what_was_stored(tmp_path):

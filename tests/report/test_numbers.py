@@ -20,9 +20,9 @@ from tests.support.reports import (
     plausible,
     shifted,
 )
+from tests.support.stores import declare
 
 SHIFTED = shifted(levels=(1, 3)) + shifted(origin="released")
-from tests.support.stores import declare
 
 
 def frame(make, estimates):

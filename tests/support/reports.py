@@ -8,7 +8,9 @@ from scipy.special import log_softmax
 from bmc.prediction import Prediction
 from bmc.report.estimates import Estimates
 from bmc.report.gathering import read_studies
+from bmc.scores.registry import find_all
 from bmc.store import Inference, Listing, SetName, Store, StoreWriter, Subject
+from tests.support.stores import declare
 
 CLASSES = 10
 CLEAN = SetName("clean")
@@ -16,8 +18,8 @@ NOISE = SetName("ood", origin="noise")
 VANILLA = Inference("vanilla")
 DROPOUT = Inference("mc_dropout", {"passes": 128, "rate": 0.1, "placement": "classifier"})
 MASKING = Inference("bmc", {"mask": 3, "hop": 1})
+TIMED = {"device": "abacus"}
 ALL_METHODS = ([VANILLA], [DROPOUT], [MASKING], [MASKING, DROPOUT])
-from tests.support.stores import declare
 
 
 def shifted(levels=(3,), origin="generated", types=("gaussian_blur", "fog", "contrast")):
@@ -59,11 +61,11 @@ def fill(out, methods=ALL_METHODS, sets=(CLEAN,), count=60, done=None, first=0, 
         for inference, *others in methods:
             if images.ids and not others:
                 prediction = plausible(name, images.truth, inference, subject)
-                writer.append(inference, name, [(images, prediction)], {})
+                writer.append(inference, name, [(images, prediction)], TIMED, seconds=[0.002])
                 stored[inference.method, name] = images.truth, prediction
     return stored
 
 
-def estimates_of(out, bins=15, resamples=50, tier=0):
-    (study,) = read_studies(Store(out))
+def estimates_of(out, bins=15, resamples=50, tier=0, scores=()):
+    (study,) = read_studies(Store(out), find_all(scores))
     return Estimates(study, bins, resamples, tier)
