@@ -56,7 +56,7 @@ def test_rows_equal_the_python_interface_and_the_least_trusted_are_listed(photos
     expected = bmc.BlockMasking(classifier, mask=3)(images)
     assert table["class_name"].tolist() == [CLASSES[label] for label in expected.label]
     assert table["label"].tolist() == expected.label.tolist()
-    default = bmc.scores.LABEL_FREE[bmc.scores.DEFAULT]
+    default = bmc.scores.find(bmc.scores.DEFAULT)
     np.testing.assert_allclose(table["confidence"], default(expected), atol=1e-5)
 
     printed = capsys.readouterr().out
@@ -79,7 +79,8 @@ def test_a_rerun_computes_only_new_and_changed_images(photos, capsys):
     assert set(after.index) == set(map(str, photos.rglob("*.png")))
     assert after["mu"]["photos/ant/0.png"] != pytest.approx(before["mu"]["photos/ant/0.png"])
     assert after["mu"]["photos/cat/2.png"] == pytest.approx(before["mu"]["photos/cat/2.png"])
-    np.testing.assert_allclose(after["confidence"], bmc.scores.paper(after))
+    printed = after["mu"] / 2 + np.arctan2(1, after["sigma"]) / np.pi  # Eq. 2 at α = 0.5
+    np.testing.assert_allclose(after["confidence"], printed, atol=1e-6)
 
 
 def test_unreadable_images_are_named_and_counted_on_every_run(photos, capsys, caplog):

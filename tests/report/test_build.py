@@ -89,14 +89,14 @@ def test_a_build_cut_short_while_writing_is_done_again(out, monkeypatch):
 
 
 def test_rows_that_arrive_during_a_build_reach_the_next_one(out, monkeypatch):
-    read = Store.read
+    read = Store.reduced
 
     def read_while_a_job_writes(*arguments, **options):
         fill(out, [[MASKING]], count=20)
         return read(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Store, "read", read_while_a_job_writes)
+        patch.setattr(Store, "reduced", read_while_a_job_writes)
         assert "BMC" not in build_report(out).text
     assert "BMC" in build_report(out).text
 
@@ -119,7 +119,7 @@ def test_the_terminal_summarises_the_shifted_sets(out):
     text = build_report(out, resamples=0).text
     median = read_csv(out / "report/metrics.csv").query("split == 'shift'").ece.median()
     (row,) = (line for line in text.splitlines() if line.startswith("Vanilla"))
-    assert row.endswith(f"{median:.3f}")
+    assert row.split()[-2] == f"{median:.3f}"
     assert "generated corruptions, n = 300 in 15 sets" in text
 
 

@@ -57,7 +57,7 @@ def test_the_page_holds_every_table_and_figure_and_needs_no_other_file(folder):
     tags = [tag for tag, _ in page.tags]
     assert not {"b", "i", "script"} & set(tags)
     assert f"cifar10, {MODEL}" in page.text
-    assert "Methods not run: MC dropout, Ensemble." in page.text
+    assert "Methods not run: mc_dropout, ensemble." in page.text
     assert "nothing on imagenet, inaturalist, places365" in page.text
     assert tags.count("table") == len(list(folder.rglob("*.tex"))) == 8
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]

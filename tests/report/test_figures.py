@@ -46,7 +46,7 @@ def test_no_text_overlaps_or_leaves_the_figure(tmp_path, series):
     if series > 1:
         fill(tmp_path, [[VANILLA]], SETS, 20, dataset="W" * 90, description={"x" * 150: 1})
     charts, looks = charts_of(tmp_path)
-    assert (len(charts), len(looks)) == (6 if series == 1 else 9, series)
+    assert (len(charts), len(looks)) == (6 if series == 1 else 10, series)
     for chart in charts.values():
         with drawing.house_style():
             figure = drawing.draw(chart, looks)

@@ -19,7 +19,7 @@ def tables_of(out):
 
 def beside(table, heading):
     """The published column that follows ours, by row."""
-    headings, *rows = ([text for text, _ in row] for row in grid(table))
+    headings, *rows = ([cell.value for cell in row] for row in grid(table))
     column = headings.index(heading) + 1
     assert headings[column] == "Paper"
     return {row[0]: row[column] for row in rows}
@@ -56,7 +56,7 @@ def test_only_the_fifth_experiment_shows_the_ensemble(tmp_path):
     assert beside(tables["table_13_clean"], "ECE") == fourth | {"Ensemble": "0.079"}
     assert beside(tables["table_median_ece_generated"], "Level 3")["Ensemble"] == "0.151"
     assert beside(tables["table_ood_noise"], "Peak entropy")["BMC"] == "1.43"
-    curves = {c.name: len(c.entries) for c in study_charts(estimates_of(tmp_path, resamples=0))}
+    curves = {c.name: len(c.labels) for c in study_charts(estimates_of(tmp_path, resamples=0))}
     assert (curves["figure_14_accuracy_clean"], curves["figure_18_accuracy_clean"]) == (3, 4)
 
 
@@ -90,7 +90,7 @@ def test_a_partly_run_experiment_names_what_it_lacks(tmp_path):
     fill(tmp_path, ALL_METHODS[:1], [CLEAN], count=10, dataset="places365")
     estimates = estimates_of(tmp_path, resamples=0)
     assert notes.not_run(estimates.study, estimates.comparisons) == [
-        "Methods not run: MC dropout, BMC, Ensemble.",
+        "Methods not run: mc_dropout, bmc, ensemble.",
         "No Table 13, Figure 18, Figure 19, Figure 20, Figure 21: no ensemble.",
         "No level 3 Gaussian blur images to compare, so no Figure 15.",
         "No labelled shifted images to compare, so no Figure 16.",

@@ -46,7 +46,7 @@ def test_any_mix_of_unfinished_runs(jobs, dataset):
         store = Store(out)
         found = [store.read(one, name) for one in store.series() for name in store.sets(one)]
         with mock.patch.object(drawing, "pictures", laid_out_only):
-            files, text = contents(store, bins=15, resamples=10)
+            files, text = contents(store, bins=15, resamples=10, scores=[])
 
     listed = pd.read_csv(io.BytesIO(files["metrics.csv"]))
     assert sorted(listed.n) == sorted(len(results.ids) for results in found)
