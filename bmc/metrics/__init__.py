@@ -1,7 +1,7 @@
 """Pure functions on arrays. Higher confidence means more trusted; logarithms are natural.
 
 A metric of a whole set returns a float. Given `weights` of shape [resamples, N], how often each
-image counts, it returns one value per resample, which is all that `Bootstrap` needs of it.
+image counts, it returns one value per resample. `Bootstrap` passes them in a smaller form.
 A metric that is undefined, as on no images, is NaN.
 """
 

@@ -1,4 +1,4 @@
-"""Checks of the metrics' arguments, and the weighting that they share."""
+"""Checks of the metrics' arguments."""
 
 from typing import Any
 
@@ -37,15 +37,6 @@ def flags(values: ArrayLike, name: str, length: int) -> np.ndarray:
     if ((array != 0) & (array != 1)).any():
         raise BmcError(f"{name} must hold only true and false, or 1 and 0")
     return array
-
-
-def counts(weights: np.ndarray | None, length: int) -> np.ndarray:
-    """[..., N] how often each image counts: once, unless `weights` says otherwise."""
-    if weights is None:
-        return np.ones(length, dtype=np.uint8)
-    if weights.shape[-1] != length or weights.dtype.kind not in "iu":
-        raise BmcError(f"weights must be whole numbers, in one column for each of {length} images")
-    return weights
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> Value:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bmc.errors import BmcError
+from bmc.metrics.weights import BySource
 
-WEIGHTS_AT_ONCE = 2**17
-"""Resamples are evaluated a few at a time, so that memory is bounded and the cache is used."""
+RESAMPLES_AT_ONCE = 256
+"""So that memory is bounded and the cache is used."""
 
 
 class Interval(NamedTuple):
@@ -36,9 +37,13 @@ class Bootstrap:
         self._sources = np.array(sorted(set(source_ids)))
         size = len(self._sources)
         generator = np.random.default_rng(seed)
-        self._draws = np.ones((1 + resamples, size), dtype=np.uint8)
-        for row in self._draws[1:]:
+        draws = np.ones((1 + resamples, size), dtype=np.uint8)
+        for row in draws[1:]:
             row[:] = np.bincount(generator.integers(size, size=size), minlength=size)
+        self._blocks = [
+            draws[start : start + RESAMPLES_AT_ONCE].T.copy()
+            for start in range(0, len(draws), RESAMPLES_AT_ONCE)
+        ]
 
     def __call__(
         self, metric: Callable[..., Any], source_ids: ArrayLike, *arguments: Any, **options: Any
@@ -52,12 +57,16 @@ class Bootstrap:
         columns = np.searchsorted(self._sources, ids)
         if (columns == len(self._sources)).any() or (self._sources[columns] != ids).any():
             raise BmcError("Bootstrap must be made from the source ids of every image it resamples")
-        draws = self._draws.take(columns, axis=1)
-        step = max(32, WEIGHTS_AT_ONCE // max(len(ids), 1))
-        blocks = [draws[start : start + step] for start in range(0, len(draws), step)]
+        used, sources = np.unique(columns, return_inverse=True)
+        blocks = [block[used] for block in self._blocks]
 
         def resampled(metric: Callable[..., Any], *arguments: Any, **options: Any) -> np.ndarray:
-            return np.concatenate([metric(*arguments, weights=rows, **options) for rows in blocks])
+            values = np.concatenate(
+                [metric(*arguments, weights=BySource(one, sources), **options) for one in blocks]
+            )
+            # Rank metrics coarsen large resamples. The estimate is exact, and they move with it.
+            exact = metric(*arguments, **options)
+            return values - values[0] + exact if np.isfinite(exact) else values
 
         return resampled
 

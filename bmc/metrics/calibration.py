@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bmc.errors import BmcError
-from bmc.metrics.arrays import Value, counts, flags, numbers, probabilities, ratio
+from bmc.metrics.arrays import Value, flags, numbers, probabilities, ratio
+from bmc.metrics.weights import BySource, Weights, sums_by_bin, total
 
 
-def mean(values: ArrayLike, *, weights: np.ndarray | None = None) -> Value:
+def mean(values: ArrayLike, *, weights: Weights = None) -> Value:
     values = numbers(values, "values")
-    weights = counts(weights, len(values)).astype(np.float64)
-    return ratio(weights @ values, weights.sum(-1))
+    return ratio(total(values, weights), total(np.ones(len(values)), weights))
 
 
 def accuracy_above(
@@ -18,12 +18,12 @@ def accuracy_above(
     correct: ArrayLike,
     threshold: float,
     *,
-    weights: np.ndarray | None = None,
+    weights: Weights = None,
 ) -> Value:
     """Accuracy of the images whose confidence is at least `threshold`."""
     kept = (probabilities(confidence, "confidence") >= threshold).astype(np.float64)
-    weights = counts(weights, len(kept)).astype(np.float64)
-    return ratio(weights @ (kept * flags(correct, "correct", len(kept))), weights @ kept)
+    right = kept * flags(correct, "correct", len(kept))
+    return ratio(total(right, weights), total(kept, weights))
 
 
 def bin_index(values: np.ndarray, bins: int, top: float = 1.0) -> np.ndarray:
@@ -35,7 +35,7 @@ def bin_index(values: np.ndarray, bins: int, top: float = 1.0) -> np.ndarray:
 
 
 def ece(
-    confidence: ArrayLike, correct: ArrayLike, bins: int = 15, *, weights: np.ndarray | None = None
+    confidence: ArrayLike, correct: ArrayLike, bins: int = 15, *, weights: Weights = None
 ) -> Value:
     """Expected calibration error: each bin's |accuracy − confidence|, weighted by its share.
 
@@ -44,9 +44,8 @@ def ece(
     """
     confidence = probabilities(confidence, "confidence")
     gap = flags(correct, "correct", len(confidence)) - confidence
-    weights = counts(weights, len(gap)).astype(np.float64)
-    gap_by_bin = _sums_by_bin(gap, bin_index(confidence, bins), bins, weights)
-    return ratio(np.abs(gap_by_bin).sum(-1), weights.sum(-1))
+    gap_by_bin = sums_by_bin(gap, bin_index(confidence, bins), bins, weights)
+    return ratio(np.abs(gap_by_bin).sum(-1), total(np.ones(len(gap)), weights))
 
 
 def chance_ece(confidence: ArrayLike, bins: int = 15, draws: int = 100) -> np.ndarray:
@@ -55,10 +54,11 @@ def chance_ece(confidence: ArrayLike, bins: int = 15, draws: int = 100) -> np.nd
     It is the part of an ECE that the size of the set explains.
     """
     confidence = probabilities(confidence, "confidence")
-    correct = np.random.default_rng(len(confidence)).random((draws, len(confidence))) < confidence
-    index = bin_index(confidence, bins)
-    gap_by_bin = _sums_by_bin(np.ones(len(index)), index, bins, correct - confidence)
-    return np.abs(gap_by_bin).sum(-1) / len(confidence)
+    count, column = len(confidence), confidence[:, None]
+    correct = np.random.default_rng(count).random((count, draws)) < column
+    gaps = BySource(correct - column, np.arange(count))
+    gap_by_bin = sums_by_bin(np.ones(count), bin_index(confidence, bins), bins, gaps)
+    return ratio(np.abs(gap_by_bin).sum(-1), np.array(count))
 
 
 def reliability(
@@ -76,21 +76,10 @@ def reliability(
     )
 
 
-def mode(values: ArrayLike, bins: int, top: float, *, weights: np.ndarray | None = None) -> Value:
+def mode(values: ArrayLike, bins: int, top: float, *, weights: Weights = None) -> Value:
     """Centre of the fullest bin over [0, top], the lowest of them on a tie."""
     values = numbers(values, "values")
     index, ones = bin_index(values, bins, top), np.ones(len(values))
-    histogram = _sums_by_bin(ones, index, bins, counts(weights, len(values)))
+    histogram = sums_by_bin(ones, index, bins, weights)
     centre = (histogram.argmax(-1) + 0.5) * top / bins
     return np.where(histogram.any(-1), centre, np.nan)[()]
-
-
-def _sums_by_bin(
-    values: np.ndarray, index: np.ndarray, bins: int, weights: np.ndarray
-) -> np.ndarray:
-    if weights.ndim == 1:
-        return np.bincount(index, weights * values, bins)
-    # With each value in its bin's column, one product sums every resample.
-    table = np.zeros((len(values), bins))
-    table[np.arange(len(values)), index] = values
-    return weights @ table

@@ -102,7 +102,8 @@ def _each(comparison: Comparison, curve: Callable[[Images], Curve]) -> dict[str,
 
 
 def panel_title(comparison: Comparison) -> str:
-    return f"{naming.scope_title(comparison.scope)}; {comparison.sample}"
+    title = naming.scope_title(comparison.scope)
+    return title + ("\n" if comparison.scope.split == "shift" else "; ") + comparison.sample
 
 
 def _subtitle(estimates: Estimates, comparison: Comparison) -> str:

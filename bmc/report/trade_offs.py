@@ -31,7 +31,7 @@ def trade_off_charts(estimates: Estimates) -> Iterator[Chart]:
 
 def _cost_charts(estimates: Estimates) -> Iterator[Chart]:
     entries, title = estimates.study.entries, estimates.study.title
-    caption = "Bars are 95% intervals. Points of equal cost are drawn side by side."
+    caption = "Bars are 95% intervals."
     for name, x_label, subtitle, costs in (
         ("passes", "Passes an image", title, {e: e.passes for e in entries}),
         (
@@ -44,6 +44,7 @@ def _cost_charts(estimates: Estimates) -> Iterator[Chart]:
         points = {entry.label: {entry: cost} for entry, cost in costs.items() if cost > 0}
         if len(points) > 1:
             panels = _panels(estimates, "costs", x_label, points)
+            subtitle += "; points of equal cost stand side by side"
             yield Chart(f"figure_cost_{name}", "Quality against cost", subtitle, panels, caption)
 
 

@@ -77,3 +77,15 @@ def test_no_resamples_give_the_estimate_alone():
 def test_an_unknown_source_is_refused(stranger):
     with pytest.raises(BmcError, match="source ids"):
         Bootstrap(["a", "c"])(metrics.mean, [stranger], [1])
+
+
+@pytest.mark.parametrize("metric", [metrics.auroc, metrics.aurc, metrics.fpr95])
+def test_coarse_ranks_keep_the_estimate_and_barely_move_its_bounds(metric):
+    random, size = np.random.default_rng(1), 8000
+    correct = random.random(size) < 0.9
+    score = random.normal(size=size) + 2 * correct
+    found = metrics.Bootstrap(range(size), 200)(metric, np.arange(size), score, correct)
+    draws = np.random.default_rng(0).integers(size, size=(200, size))
+    exact = np.array([metric(score[rows], correct[rows]) for rows in [slice(None), *draws]])
+    assert found[0] == exact[0]
+    assert metrics.interval(found) == pytest.approx(metrics.interval(exact), abs=exact.std() / 5)
