@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"  # here, so that a checkout that was never installed knows it too
+__version__ = "0.3.0"  # here, so that a checkout that was never installed knows it too
 
 # Loaded on first use, so that reports and --help never import torch.
 _HOMES = {

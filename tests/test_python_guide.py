@@ -29,4 +29,5 @@ def test_the_examples_run_and_do_what_they_say(tmp_path, monkeypatch):
     assert Image.open("map.png").format == "PNG"
     table = pd.read_csv("outputs/report/metrics.csv")
     assert table.query("split == 'clean'")["accuracy"].min() > 0.9
+    assert "steadiness" in set(pd.read_csv("mine/report/metrics.csv")["score"])
     assert names["score"](names["prediction"]) > 0.5
