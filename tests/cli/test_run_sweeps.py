@@ -110,7 +110,7 @@ for name in ("submitit", "hydra_plugins.hydra_submitit_launcher", "google.protob
     sys.modules[name] = None
 import pkgutil
 walk = pkgutil.walk_packages  # by which Hydra finds its plugins
-pkgutil.walk_packages = lambda **where: (m for m in walk(**where) if "submitit" not in m.name)
+pkgutil.walk_packages = lambda *a, **k: (m for m in walk(*a, **k) if "submitit" not in m.name)
 import bmc.models.caffe
 from bmc.cli.run import main
 main()

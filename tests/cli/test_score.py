@@ -149,8 +149,10 @@ def test_a_full_disk_spares_the_earlier_output(photos, monkeypatch, capsys, out)
     def fail(_):
         raise OSError("No space left on device")
 
+    bmc_score(photos, "--out", "other.csv", "--score", "paper")  # so that the store needs no write
     bmc_score(photos, "--out", out)
     earlier = Path(out).read_bytes()
+    capsys.readouterr()
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(SystemExit, match="No space"):
         bmc_score(photos, "--out", out, "--score", "paper")
