@@ -44,7 +44,8 @@ class Prediction:
             return getattr(self, name)
         if not self.has(name):
             raise BmcError(
-                f"This prediction has no output {name!r}, only {', '.join(self.arrays())}."
+                f"This prediction has no output {name!r}, only {', '.join(self.arrays())}. "
+                "A score gets from the store only the outputs that it lists in needs=."
             )
         if name == "logits":
             return self.log_probs + self.outputs["log_partition"][:, None]

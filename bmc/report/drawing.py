@@ -50,7 +50,6 @@ STYLE = {
     "legend.labelspacing": 0.3,
     "lines.linewidth": 0.9,
     "lines.markersize": 3.4,
-    "lines.markerfacecolor": "white",
     "lines.markeredgewidth": 0.8,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "text.parse_math": False,  # a name may hold dollar signs

@@ -75,11 +75,10 @@ class _Gathering:
         wanted.sort(key=naming.score_order)
         # The settings of a method's own score mean nothing to another.
         without_scoring = [series.without(series.score.settings) for series in self.peers]
-        taken: set[tuple] = set()
+        # Series that differ in α alone have the same outputs. The last gets their further scores.
+        last = {series.keys: series for series in self.peers}
         for series, plain in zip(self.peers, without_scoring, strict=True):
-            # Series that differ in α alone have the same outputs, and so the same further scores.
-            further = [] if (series.model, series.keys) in taken else self._further(series, wanted)
-            taken.add((series.model, series.keys))
+            further = self._further(series, wanted) if last[series.keys] is series else []
             own, *others = readings = [Reading(series.score), *further]
             by_score = self._sets(series, readings)
             yield Entry(series, own.score, *naming.labels(series, self.peers), by_score[0])

@@ -16,6 +16,7 @@ OF_THE_PAPERS_METHODS = {
 COLOURS = (
     *("#009E73", "#D55E00", "#56B4E9", "#6A3D9A", "#999933", "#882255", "#8C8C8C", "#44CCBB"),
     *("#8C510A", "#E7298A", "#1B5E20", "#A58AFF", "#66CC22", "#B2182B", "#1A237E", "#FF9980"),
+    *("#00838F", "#C8B400", "#D500F9", "#546E7A", "#FF3030", "#4E342E", "#7CB8A0", "#3D5AFE"),
 )
 MARKERS = "os^DvPX<>*hpd"
 DASHES = ["-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (2.2, 2.6))]
@@ -43,8 +44,11 @@ class Looks(dict[str, Look]):
 
     def _next(self, reserved: str | None) -> Look:
         others = sum(look["color"] in COLOURS for look in self.values())
+        colour = reserved or COLOURS[others % len(COLOURS)]
         return {
-            "color": reserved or COLOURS[others % len(COLOURS)],
+            "color": colour,
             "linestyle": "-" if reserved else DASHES[others % len(DASHES)],
             "marker": MARKERS[len(self) % len(MARKERS)],
+            # Open at first, and filled once the shapes come round again.
+            "markerfacecolor": colour if len(self) // len(MARKERS) % 2 else "white",
         }

@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from bmc.report.charts import Panel
 from bmc.report.looks import Look, Looks
@@ -34,16 +34,21 @@ def reliability(axes: Axes, panel: Panel, looks: Looks) -> None:
 def costs(axes: Axes, panel: Panel, looks: Looks) -> None:
     """Points on a logarithmic axis. Those of equal cost are fanned out to its sides."""
     places = np.log10([x[0] for x, _ in panel.data.values()])
-    step = 0.025 * max(1, np.ptp(places))
+    step = 0.025 * (np.ptp(places) or 1)
     for index, (label, (_, y)) in enumerate(panel.data.items()):
         equals = np.flatnonzero(places == places[index])
         aside = np.searchsorted(equals, index) - (len(equals) - 1) / 2
-        x = 10 ** (places[index] + aside * step * min(1, 6 / len(equals)))
+        # Never so far that a cheaper point would pass a dearer one.
+        gaps = np.abs(np.delete(places, equals) - places[index])
+        width = min(6 * step, 0.7 * gaps.min(initial=np.inf))
+        x = 10 ** (places[index] + aside * min(step, width / len(equals)))
         _with_intervals(axes, np.array([x]), y, looks[label] | {"linestyle": "none"})
     axes.set_xscale("log")
     axes.set_xlim(10 ** (places.min() - 5 * step), 10 ** (places.max() + 5 * step))
-    is_narrow = np.ptp(places) < 1.5
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,)))
+    if np.ptp(places) < 0.7:
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+    elif np.ptp(places) < 1.5:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
 

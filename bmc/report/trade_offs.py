@@ -26,7 +26,10 @@ def trade_off_charts(estimates: Estimates) -> Iterator[Chart]:
     for method, entries in by_method.items():
         names = dict.fromkeys(name for entry in entries for name in entry.series.all_settings)
         for name in names:
-            yield from _sweep_chart(estimates, method, name, entries)
+            # A setting of the method's own score, such as α, means nothing to the further ones.
+            is_of_score = any(name in entry.series.score.settings for entry in entries)
+            concerned = [entry for entry in entries if entry.is_own or not is_of_score]
+            yield from _sweep_chart(estimates, method, name, concerned)
 
 
 def _cost_charts(estimates: Estimates) -> Iterator[Chart]:
@@ -62,11 +65,12 @@ def _sweep_chart(
         == len(set(map(str, values.values())))
     }
     peers = [entry.series.without(left_out) for entry in entries]
-    peers += [e.series for e in estimates.study.entries if e.series.method != method]
+    others = [e.series for e in estimates.study.entries if e.series.method != method]
     ticks = list(dict.fromkeys(map(_tick, sorted(values.values(), key=_numbers_first))))
     lines: dict[str, dict[Entry, float]] = defaultdict(dict)
-    for entry, series in zip(entries, peers, strict=False):
-        label, _ = naming.labels(series, peers, None if entry.is_own else entry.score)
+    for entry, series in zip(entries, peers, strict=True):
+        alike = [peer for e, peer in zip(entries, peers, strict=True) if e.is_own == entry.is_own]
+        label, _ = naming.labels(series, alike + others, None if entry.is_own else entry.score)
         lines[label][entry] = ticks.index(_tick(values[entry]))
     if swept := {label: line for label, line in lines.items() if len(set(line.values())) > 1}:
         panels = _panels(estimates, "sweep", naming.printable(naming.setting_name(name)), swept)

@@ -54,13 +54,13 @@ def require_fed(scores: Sequence[Score], cards: Sequence[MethodCard]) -> None:
     for score in scores:
         if any(card.feeds(score) for card in cards):
             continue
-        wants = [f"method={' or '.join(score.methods)}"] if score.methods else []
+        wanted = f"method={' or '.join(score.methods)}" if score.methods else "a method"
         if outputs := [name for name in score.needs if kept_for([name])]:
-            wants.append(f"a method that gives {' and '.join(outputs)} for this network")
+            wanted += f" with the output {' and '.join(outputs)}"
         methods = ", ".join(dict.fromkeys(card.kinds[0] for card in cards))
         raise BmcError(
             f"No method here ({methods}) can feed the score {score.name}, which needs "
-            f"{', as '.join(wants)}. The choices are {', '.join(s.name for s in fed_by(cards))}."
+            f"{wanted}. The choices are {', '.join(s.name for s in fed_by(cards))}."
         )
 
 

@@ -64,10 +64,13 @@ def find_all(wanted: Iterable[object]) -> list[Score]:
         if score.file and score.name in built_in():
             score = replace(score, name=f"{score.name}_file", title=f"{score.title} file")
         twin = found.get(score.name) or built_in().get(score.name, score)
-        if twin != score:
+        if twin != score and is_built_in(score):
+            raise BmcError(f"Give the settings of {score.name} to its method, as in method.alpha=.")
+        others = (one for one in (*found.values(), *built_in().values()) if one.name != score.name)
+        if twin != score or any(one.title == score.title for one in others):
             raise BmcError(
-                f"Two scores are called {score.name!r}. Rename one function, or change "
-                '"name" in one file.'
+                f"Two scores are called {score.name if twin != score else score.title!r}. Change "
+                'the name or title of one function, or "name" in one file.'
             )
         found[score.name] = score
     return list(found.values())

@@ -12,6 +12,8 @@ def _fit(prediction: Prediction, truth: np.ndarray) -> Temperature:
     if not (known := truth >= 0).any():
         raise BmcError("temperature is fitted on labelled images, and there are none.")
     labelled, truth = prediction.take(known), truth[known]
+    if (labelled.label == truth).all():  # the likelihood then rises all the way to certainty
+        return Temperature(1)
     return Temperature.fit(lambda candidate: float(candidate.nll(labelled, truth).mean()))
 
 

@@ -12,6 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from bmc import BmcError, Prediction, scores
+from tests.support.stores import random_prediction
 
 
 def masked(mu, sigma):
@@ -110,3 +111,9 @@ def test_a_users_score_is_held_to_its_declaration(values, message):
 
     with pytest.raises(BmcError, match=message):
         mine(plain(np.eye(2)))
+
+
+def test_without_an_error_the_temperature_stays_one():
+    prediction = random_prediction(50)
+    fitted = scores.temperature.fitted_on(prediction, prediction.label)
+    assert fitted(prediction) == pytest.approx(prediction.mu, abs=1e-6)

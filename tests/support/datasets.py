@@ -16,7 +16,7 @@ def configured(name, data_root, *overrides):
     dataset.merge_with_dotlist(list(overrides))
     config = OmegaConf.create({"data_root": str(data_root), "dataset": dataset})
     settings = OmegaConf.to_container(config.dataset, resolve=True)
-    del settings["mask"], settings["hop"]
+    settings = {key: settings[key] for key in settings.keys() - {"mask", "hop", "flip"}}
     return get_class(settings.pop("_target_"))(**settings)
 
 
