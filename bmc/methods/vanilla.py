@@ -24,7 +24,9 @@ class Vanilla(Method):
     @property
     def outputs(self) -> tuple[str, ...]:
         reading = self.classifier.reading
-        sources = {"logits": reading.logits, "features": reading.head}
+        # A subclass that reshapes the distribution no longer has the network's logits.
+        is_unchanged = type(self)._log_probs is Method._log_probs
+        sources = {"logits": reading.logits if is_unchanged else None, "features": reading.head}
         return tuple(name for name, source in sources.items() if source is not None)
 
     def _prepare(self, network: nn.Module) -> None:
@@ -36,8 +38,8 @@ class Vanilla(Method):
         outputs = Tally.of(self._log_probs(scores)[:, None]).summary()
         if at_head:
             outputs["features"] = at_head[0]
-        if source := self.classifier.reading.logits:
-            logits = scores if source == "output" else at_head[1]
+        if "logits" in self.outputs:
+            logits = scores if self.classifier.reading.logits == "output" else at_head[1]
             # A single logit z is the pair ±z/2, which favours neither class.
             outputs["logits"] = (
                 torch.cat([-logits, logits], 1) / 2 if logits.shape[1] == 1 else logits

@@ -34,6 +34,7 @@ def test_resnet20_on_all_of_cifar10(real_data):
     assert values == pytest.approx([0.0532, 0.1344, 0.3727, 0.0770], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_resnet50_on_the_imagenet_sample(real_data):
     classifier = load_classifier("resnet50.tv_in1k")
     published = (real_data / "imagenet/synset_words.txt").read_text().splitlines()
