@@ -1,6 +1,9 @@
 """One resampling mechanism for every metric: by source image, and so paired across methods."""
 
+import hashlib
+import pickle
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +12,8 @@ from numpy.typing import ArrayLike
 from bmc.errors import BmcError
 from bmc.metrics.weights import BySource
 
-RESAMPLES_AT_ONCE = 256
-"""So that memory is bounded and the cache is used."""
+RESAMPLES_AT_ONCE = 1024
+"""So that memory is bounded."""
 
 
 class Interval(NamedTuple):
@@ -40,6 +43,7 @@ class Bootstrap:
         draws = np.ones((1 + resamples, size), dtype=np.uint8)
         for row in draws[1:]:
             row[:] = np.bincount(generator.integers(size, size=size), minlength=size)
+        self._known: dict[tuple, np.ndarray] = {}
         self._blocks = [
             draws[start : start + RESAMPLES_AT_ONCE].T.copy()
             for start in range(0, len(draws), RESAMPLES_AT_ONCE)
@@ -58,15 +62,22 @@ class Bootstrap:
         if (columns == len(self._sources)).any() or (self._sources[columns] != ids).any():
             raise BmcError("Bootstrap must be made from the source ids of every image it resamples")
         used, sources = np.unique(columns, return_inverse=True)
-        blocks = [block[used] for block in self._blocks]
+
+        @lru_cache(maxsize=1)
+        def weights(block: int) -> BySource:
+            return BySource(self._blocks[block][used].astype(np.float32), sources)
 
         def resampled(metric: Callable[..., Any], *arguments: Any, **options: Any) -> np.ndarray:
-            values = np.concatenate(
-                [metric(*arguments, weights=BySource(one, sources), **options) for one in blocks]
-            )
-            # Rank metrics coarsen large resamples. The estimate is exact, and they move with it.
-            exact = metric(*arguments, **options)
-            return values - values[0] + exact if np.isfinite(exact) else values
+            # Scores of one method share much, such as their accuracy.
+            key = metric, hashlib.sha256(pickle.dumps((columns, arguments, options))).digest()
+            if key not in self._known:
+                blocks = map(weights, range(len(self._blocks)))
+                parts = [metric(*arguments, weights=one, **options) for one in blocks]
+                values = np.concatenate(parts, dtype=np.float64)
+                # Resamples are in float32, with coarse ranks. They move with the exact estimate.
+                exact = metric(*arguments, **options)
+                self._known[key] = values - values[0] + exact if np.isfinite(exact) else values
+            return self._known[key].copy()
 
         return resampled
 

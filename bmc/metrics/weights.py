@@ -5,16 +5,19 @@ __lazy_modules__ = ["scipy.sparse"]
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array
 
 from bmc.errors import BmcError
+
+DENSE_FACTOR = 2
+"""A dense product is the quicker up to this many cells for each that is filled."""
 
 
 class BySource(NamedTuple):
     """Weights that images share with their corrupted copies, and so hold once."""
 
     draws: np.ndarray
-    """[sources, resamples]"""
+    """[sources, resamples] floats."""
     sources: np.ndarray
     """[N] each image's row of `draws`."""
 
@@ -28,8 +31,14 @@ def sums_by_bin(values: np.ndarray, index: np.ndarray, bins: int, weights: Weigh
     if weights is None:
         return np.bincount(index, values, bins).astype(np.float64)  # also of no images
     if isinstance(weights, BySource):
-        by_source = csr_array((values, (index, weights.sources)), (bins, len(weights.draws)))
-        return (by_source @ weights.draws).T
+        draws, sources = weights
+        by_source = coo_array((values.astype(draws.dtype), (index, sources)), (bins, len(draws)))
+        is_small = bins * len(draws) <= DENSE_FACTOR * len(values)
+        return (
+            ((by_source.toarray() if is_small else by_source) @ draws)
+            .reshape(bins, draws.shape[1])
+            .T
+        )
     if weights.shape[-1] != len(values) or weights.dtype.kind not in "iu":
         raise BmcError(
             f"weights must be whole numbers, in one column for each of {len(values)} images"

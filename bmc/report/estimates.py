@@ -52,9 +52,11 @@ class Estimates:
     def __init__(self, study: Study, bins: int, resamples: int, tier: int = 0) -> None:
         self.study, self.bins, self.resamples, self.tier = study, bins, resamples, tier
         self.comparisons = Comparisons(study, tier)
+        self._bootstraps: dict[bytes, Bootstrap] = {}
         self.resampled = {
             scope: self._measure(comparison) for scope, comparison in self.comparisons.items()
         }
+        self._bootstraps.clear()
 
     @property
     def title(self) -> str:
@@ -108,7 +110,9 @@ class Estimates:
         inliers = self.comparisons[CLEAN].pooled if is_ood and CLEAN in self.comparisons else {}
         everything = [*comparison.pooled.values(), *inliers.values()]
         sources = np.unique(np.concatenate([images.sources for images in everything]))
-        bootstrap = Bootstrap(sources, self.resamples)
+        if (key := sources.tobytes()) not in self._bootstraps:  # levels share their sets' results
+            self._bootstraps[key] = Bootstrap(sources, self.resamples)
+        bootstrap = self._bootstraps[key]
         if not is_ood:
             return {e: self._on_labelled(bootstrap, comparison, e) for e in comparison.by_set}
         return {

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -23,6 +24,8 @@ from bmc.scores.cards import require_fed
 from bmc.scores.score_files import binding
 from bmc.store import CLEAN, Results, Rows, Series, SetName, Store
 
+READERS = 2
+
 
 def read_studies(
     store: Store, scores: Sequence[Score] = (), chosen: Sequence[Series] | None = None
@@ -42,14 +45,19 @@ def read_studies(
         groups[series.dataset, series.model].append(series)
     given: set[str] = set()
     obstacles: dict[str, list[str]] = defaultdict(list)
-    for (dataset, model), peers in sorted(groups.items()):
-        gathering = _Gathering(store, peers)
-        entries = list(gathering.entries(scores))
-        given |= {entry.score.name for entry in entries}
-        for name, sentence in gathering.obstacles:
-            obstacles[name].append(sentence)
-        gaps = list(dict.fromkeys(sentence for _, sentence in gathering.obstacles))
-        yield Study(dataset, model, entries, gaps)
+    gatherings = {subject: _Gathering(store, groups[subject]) for subject in sorted(groups)}
+    # Arrow and NumPy release the interpreter, so the next study is read while this one is drawn.
+    pool = ThreadPoolExecutor(READERS)
+    try:
+        found = pool.map(lambda one: list(one.entries(scores)), gatherings.values())
+        for (subject, gathering), entries in zip(gatherings.items(), found, strict=True):
+            given |= {entry.score.name for entry in entries}
+            for name, sentence in gathering.obstacles:
+                obstacles[name].append(sentence)
+            gaps = list(dict.fromkeys(sentence for _, sentence in gathering.obstacles))
+            yield Study(*subject, entries, gaps)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
     for score in scores:
         if score.name not in given:
             reasons = "\n".join(dict.fromkeys(obstacles[score.name]))

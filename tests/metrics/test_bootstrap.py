@@ -55,7 +55,7 @@ def test_differences_are_paired_whatever_the_order():
     values, ids = np.random.default_rng(0).normal(size=50), np.arange(50)
     ahead = Bootstrap(ids)(metrics.mean, ids, values + 0.01)
     behind = Bootstrap(ids[::-1])(metrics.mean, ids[::-1], values[::-1])
-    assert interval(ahead - behind) == pytest.approx((0.01, 0.01, 0.01))
+    assert interval(ahead - behind) == pytest.approx((0.01, 0.01, 0.01), abs=1e-6)
     assert interval(ahead).high - interval(ahead).low > 0.3
 
 
