@@ -24,7 +24,7 @@ from PIL import Image
 
 from bmc.report import plots
 from bmc.report.charts import Chart
-from bmc.report.looks import Look, Looks
+from bmc.report.looks import Looks
 
 FONT = 7
 STYLE = {
@@ -118,7 +118,7 @@ def draw(chart: Chart, looks: Looks) -> Figure:
         top = bottom - X_AXIS
 
     if labels:
-        no_line: Look = {"linestyle": "none"} if panels[0].kind in ("boxes", "costs") else {}
+        no_line = plots.NO_LINE if panels[0].kind in ("boxes", "costs") else {}
         figure.legend(
             [Line2D([], [], **looks[label] | no_line) for label in shown],
             labels,

@@ -7,6 +7,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from bmc.report.charts import Panel
 from bmc.report.looks import Look, Looks
 
+NO_LINE: Look = {"linestyle": "none"}
 _ROW = 1.6
 """Of the data's height. The rest is for the row's label."""
 
@@ -42,7 +43,7 @@ def costs(axes: Axes, panel: Panel, looks: Looks) -> None:
         gaps = np.abs(np.delete(places, equals) - places[index])
         width = min(6 * step, 0.7 * gaps.min(initial=np.inf))
         x = 10 ** (places[index] + aside * min(step, width / len(equals)))
-        _with_intervals(axes, np.array([x]), y, looks[label] | {"linestyle": "none"})
+        _with_intervals(axes, np.array([x]), y, looks[label] | NO_LINE)
     axes.set_xscale("log")
     axes.set_xlim(10 ** (places.min() - 5 * step), 10 ** (places.max() + 5 * step))
     if np.ptp(places) < 0.7:
@@ -91,7 +92,7 @@ def boxes(axes: Axes, panel: Panel, looks: Looks) -> None:
         axes.bar(x, third - first, 2 * half, first, color=(colour, 0.25), ec=colour, lw=0.6)
         axes.vlines([*x, *x], [*low, *third], [*first, *high], color=colour, linewidth=0.6)
         axes.hlines(median, x - half, x + half, color=colour)
-        axes.plot(x, median, **looks[label] | {"linestyle": "none"})
+        axes.plot(x, median, **looks[label] | NO_LINE)
     axes.set_xticks(range(len(shown)), shown)
     axes.set_xlim(-0.5, len(shown) - 0.5)
     axes.grid(axis="x", visible=False)

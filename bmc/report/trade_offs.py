@@ -45,7 +45,7 @@ def _cost_charts(estimates: Estimates) -> Iterator[Chart]:
         ),
     ):
         points = {entry.label: {entry: cost} for entry, cost in costs.items() if cost > 0}
-        if len(points) > 1:
+        if len({f"{cost:.4g}" for cost in costs.values() if cost > 0}) > 1:
             panels = _panels(estimates, "costs", x_label, points)
             subtitle += "; points of equal cost stand side by side"
             yield Chart(f"figure_cost_{name}", "Quality against cost", subtitle, panels, caption)

@@ -42,8 +42,7 @@ def test_a_sweep_is_drawn_against_its_setting(tmp_path):
             masking = Inference("bmc", {"mask": mask, "hop": 1 + mask // 5, "fill": fill_name})
             stored[mask, fill_name] = fill(tmp_path, [[VANILLA], [masking]])["bmc", CLEAN]
     charts = {chart.name: chart for chart in trade_off_charts(estimates_of(tmp_path))}
-    sweeps = {"figure_sweep_bmc_mask", "figure_sweep_bmc_fill"}
-    assert charts.keys() == {"figure_cost_passes", "figure_cost_time", *sweeps}
+    assert charts.keys() == {"figure_sweep_bmc_mask", "figure_sweep_bmc_fill"}  # costs are equal
     panel = charts["figure_sweep_bmc_mask"].panels[0]
     assert panel.ticks == ["2", "4", "10"]
     assert list(panel.data) == ["BMC (fill blur)", "BMC (fill grey)"]

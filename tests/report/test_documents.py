@@ -61,7 +61,7 @@ def test_the_page_holds_every_table_and_figure_and_needs_no_other_file(folder):
     assert "nothing on imagenet, inaturalist, places365" in page.text
     assert tags.count("table") == len(list(folder.rglob("*.tex"))) == 9
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    assert len(sources) == len(list(folder.rglob("*.pdf"))) == 8
+    assert len(sources) == len(list(folder.rglob("*.pdf"))) == 6
     assert all(source.startswith("data:image/png") for source in sources)
     links = [attributes["href"] for tag, attributes in page.tags if tag == "a"]
     assert all((folder / link).is_file() for link in links if not link.startswith("#"))
