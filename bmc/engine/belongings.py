@@ -18,7 +18,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 CONTAINERS = (dict, list, set, deque)
 _FOUNDATIONS = sys.stdlib_module_names | {"torch", "numpy", "PIL"}
-_LIBRARIES = _FOUNDATIONS | {"timm", "torchvision", "bmc"}
+_LIBRARIES = _FOUNDATIONS | {"timm", "torchvision", "transformers", "bmc"}
 # A network may point at its trainer and so at a dataset, which no forward pass writes to.
 _DEEPEST, _WIDEST = 8, 1000
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from bmc.errors import BmcError, MissingError
-from bmc.models import libraries, user_code
+from bmc.models import libraries, transformers_models, user_code
 from bmc.models.catalogue import CATALOGUE
 from bmc.models.checkpoints import load_state, read_state
 from bmc.models.checks import checked
@@ -19,9 +19,11 @@ from bmc.models.torchvision_models import with_transform_input
 from bmc.models.user_transform import preprocessing_of
 from bmc.references import imported
 
+_WHOLE_PREPROCESSING = {"size", "mean", "std"}
+
 
 def load_classifier(
-    name: str | nn.Module,
+    name: str | Path | nn.Module,
     *,
     weights: str | Path | None = None,
     input_size: int | Sequence[int] | None = None,
@@ -39,8 +41,8 @@ def load_classifier(
     """A checked classifier. Whatever is left at None comes from the model's own configuration.
 
     Args:
-        name: A built-in model, a timm or torchvision name, `package.module:function`, or an
-            `nn.Module`.
+        name: A built-in model, a timm or torchvision name, a transformers name or folder,
+            `package.module:function`, or an `nn.Module`.
         weights: A local checkpoint for it. timm's `config.json` beside it is used.
         input_size: The side, or the height and width, of the network's input.
         mean: One value a channel, for pixels in 0..1 and in RGB order.
@@ -56,6 +58,7 @@ def load_classifier(
         outputs: `logits` or `probabilities`. By default, whichever the last operation shows.
         dropout_layers: The names of dropout modules that were trained with, but whose rate is 0.
     """
+    name = str(name.absolute()) if isinstance(name, Path) else name
     if problem := _problem_with(name, weights):
         raise MissingError(problem)
     path = None if weights is None else Path(str(weights)).expanduser()
@@ -83,7 +86,9 @@ def load_classifier(
         settings["mean_image"] = None
 
     config = None if path is None else config_beside(path)
-    if isinstance(name, nn.Module) or user_code.is_reference(name):
+    if isinstance(name, str) and _is_transformers(name):
+        classifier = _from_transformers(name, path, changes.get("preprocessing"), settings)
+    elif isinstance(name, nn.Module) or user_code.is_reference(name):
         classifier = _from_user(name, path, config, changes.get("preprocessing"), settings)
     elif name in CATALOGUE:
         classifier = CATALOGUE[name].load(name, path, size)
@@ -108,11 +113,15 @@ def missing_weights(name: str, weights: str | Path | None = None) -> list[str]:
         return [problem]
     if name in CATALOGUE:
         return CATALOGUE[name].missing() if weights is None else []
+    if _is_transformers(name):
+        return transformers_models.missing(name)
     return [] if user_code.is_reference(name) else libraries.missing(name)
 
 
 def pending_downloads(name: str, weights: str | Path | None = None) -> list[str]:
     """The weights that `load_classifier` would fetch first."""
+    if name and _is_transformers(name):
+        return [] if missing_weights(name, weights) else transformers_models.pending(name)
     if weights is not None or missing_weights(name) or user_code.is_reference(name):
         return []
     return CATALOGUE[name].pending() if name in CATALOGUE else libraries.pending(name)
@@ -129,11 +138,18 @@ def _problem_with(name: object, weights: str | Path | None) -> str | None:
     if not name or not isinstance(name, str | nn.Module):
         return (
             "Name a model (model.name=NAME or --model NAME): a timm or torchvision name such as "
-            "resnet50.tv_in1k, or package.module:function."
+            "resnet50.tv_in1k, a transformers name or folder, or package.module:function."
         )
     if weights is not None and not Path(str(weights)).expanduser().is_file():
         return f"There is no weights file at {weights}. Give the path of a checkpoint."
     return None
+
+
+def _is_transformers(name: str) -> bool:
+    """A folder that is called as another model is, such as resnet50, needs ./ in front."""
+    if not transformers_models.is_named(name) or name in CATALOGUE:
+        return False
+    return "/" in name or bool(libraries.missing(name))
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -146,6 +162,22 @@ def _class_names(source: str | Path | Sequence[str]) -> list[str]:
 
         return read_class_names(source)
     return [str(name) for name in source]
+
+
+def _from_transformers(
+    name: str, weights: Path | None, preprocessing: Preprocessing | None, settings: dict[str, Any]
+) -> Classifier:
+    if settings and preprocessing is None:
+        if not settings.keys() >= _WHOLE_PREPROCESSING:
+            raise BmcError(
+                f"{name} has its own image processor, which is used whole or not at all. To "
+                "replace it, give a transform, or all of input_size, mean and std."
+            )
+        preprocessing = Preprocessing(**settings)
+    classifier = transformers_models.pretrained(name, preprocessing)
+    if weights is not None:
+        load_state(classifier.network, read_state(weights), weights)
+    return replace(classifier, weights_source=str(weights or name))
 
 
 def _from_user(
@@ -168,7 +200,7 @@ def _from_user(
             classifier = config.applied_to(classifier)
     elif config:
         classifier = Classifier(made, name=name, **config.fields())
-    elif preprocessing or {"size", "mean", "std"} <= settings.keys():
+    elif preprocessing or settings.keys() >= _WHOLE_PREPROCESSING:
         classifier = Classifier(made, preprocessing or Preprocessing(**settings), name)
     else:
         # A guess here would give plausible, wrong numbers.

@@ -1,7 +1,7 @@
 """timm's description of a model's input and classes: on a network, or in a `config.json`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -96,3 +96,14 @@ def names_in(settings: Mapping[str, Any]) -> dict[str, Any]:
         names = [text.split(", ")[0] for text in described.values()]
         aliases = [(wnid, text, *text.split(", ")[1:]) for wnid, text in described.items()]
     return {"class_names": names or None, "class_aliases": aliases}
+
+
+def imagenet_aliases(names: Sequence[str]) -> list[tuple[str, ...]] | None:
+    """Each class's other names, if `names` are ImageNet's 1,000 in their usual order."""
+    if len(names) != 1000:
+        return None
+    usual = names_in({"num_classes": 1000})
+    pairs = list(zip(usual["class_names"], usual["class_aliases"], strict=True))
+    agreeing = sum(name.startswith(first) for name, (first, _) in zip(names, pairs, strict=True))
+    # Publishers respell a few, such as the two that are called crane.
+    return [(*others, first) for first, others in pairs] if agreeing >= 990 else None
