@@ -20,6 +20,7 @@ _HOMES = {
     "TTA": "bmc.methods.tta",
     "Tally": "bmc.methods.tally",
     "Vanilla": "bmc.methods.vanilla",
+    "Witnesses": "bmc.methods.witnesses",
     "evaluate": "bmc.evaluation",
     "load_classifier": "bmc.models.loading",
 }

@@ -13,7 +13,8 @@ examples:
 main keys (the first value is the default; --cfg job lists all):
   dataset     digits | cifar10 | imagenet | inaturalist | places365 | folder
   model       follows the dataset; model.weights=FILE names a local checkpoint
-  method      all | vanilla | mc_dropout | bmc | ensemble | tta | deep_ensemble | compare
+  method      all | compare | vanilla | mc_dropout | bmc | ensemble | tta | witnesses |
+              deep_ensemble
   method.*    mask, hop, fill, alpha, sigma_scale, budget, tolerance; passes, rate, placement;
               views, flip; members
   scores      more to report, from [product,entropy,energy,max_logit,temperature,knn]

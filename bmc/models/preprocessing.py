@@ -124,11 +124,18 @@ class Preprocessing:
         values = pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
         if self.colours == "grey" and self.channels == 3:
             values = (values * _column(LUMA, values.device)).sum(-3, keepdim=True)
-        mean = _column(self.mean, values.device)
-        if self.mean_image is not None and values.shape[-2:] == self.size:
-            mean = cropped(self.mean_image, self._scaled_size(), self.size, values.device)
-        values = (values - mean) / _column(self.std, values.device)
+        values = (values - self._subtracted(values)) / _column(self.std, values.device)
         return values.flip(-3) if self.colours == "bgr" else values
+
+    def restore(self, inputs: Tensor) -> Tensor:
+        """The pixels in 0..1 that `normalise` takes to these [N,C,H,W] inputs."""
+        values = inputs.flip(-3) if self.colours == "bgr" else inputs
+        return values * _column(self.std, values.device) + self._subtracted(values)
+
+    def _subtracted(self, values: Tensor) -> Tensor:
+        if self.mean_image is not None and values.shape[-2:] == self.size:
+            return cropped(self.mean_image, self._scaled_size(), self.size, values.device)
+        return _column(self.mean, values.device)
 
     def describe(self) -> dict[str, Any]:
         """As JSON. A user's transform is known by what it does to two fixed images."""

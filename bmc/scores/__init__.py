@@ -10,7 +10,7 @@ from bmc.scores.registry import built_in, find
 
 __all__ = ["MethodCard", "Score", "built_in", "find", "score"]
 
-DEFAULT = "product"
+DEFAULT = "support"
 """What bmc-score writes."""
 
 

@@ -12,7 +12,7 @@ import bmc
 from tests.support.networks import DataDependent, pixels, small_classifier, small_network
 
 every_method = pytest.mark.parametrize(
-    "method", [bmc.Vanilla, bmc.MCDropout, bmc.BlockMasking, bmc.TTA]
+    "method", [bmc.Vanilla, bmc.MCDropout, bmc.BlockMasking, bmc.TTA, bmc.Witnesses]
 )
 IDS = list("abcde")
 

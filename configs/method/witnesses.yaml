@@ -1,0 +1,3 @@
+witnesses:
+  _target_: bmc.methods.witnesses.Witnesses
+  flip: ${method.flip}
