@@ -66,7 +66,7 @@ def pretrained(name: str, preprocessing: Preprocessing | None) -> Classifier:
 
     source = str(Path(name).expanduser())
     # Cached files are used as they are, so that an offline machine waits for no timeout.
-    options = {"trust_remote_code": False, "local_files_only": _is_local(name)}
+    options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": _is_local(name)}
     with _loading(name):
         config = AutoConfig.from_pretrained(source, **options)
     _require_one_class_an_image(name, config)
@@ -123,7 +123,7 @@ def _require_one_class_an_image(name: str, config: Any) -> None:
         raise BmcError(f"The problem_type of {name} is {kind}, but bmc needs one class an image.")
 
 
-def _own_preprocessing(name: str, source: str, options: dict[str, bool]) -> Preprocessing:
+def _own_preprocessing(name: str, source: str, options: dict[str, Any]) -> Preprocessing:
     from transformers import AutoImageProcessor
 
     advice = " Save its image processor with it, or give a transform, or input_size, mean and std."

@@ -89,7 +89,7 @@ def test_the_engine_equals_masking_by_hand(classifier, images):
     np.testing.assert_allclose(prediction.position_probs[0], probs, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", [bmc.TTA, bmc.MCDropout])
+@pytest.mark.parametrize("kind", [bmc.TTA, bmc.MCDropout, bmc.Witnesses])
 def test_other_methods_vary_the_passes_and_leave_the_model_as_it_was(classifier, images, kind):
     before = classifier.describe()
     prediction = kind(classifier)(classifier.pixels(images))
