@@ -1,0 +1,216 @@
+"""The three decisions about an image, fitted together on one labelled sample."""
+
+__lazy_modules__ = ["scipy.stats"]
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import ks_2samp
+
+from bmc.decisions import acceptance, conformal
+from bmc.decisions.strangeness import Strangeness
+from bmc.errors import BmcError
+from bmc.prediction import Prediction
+
+REFERENCE_SHARE, MOST_REFERENCES, FEWEST_REFERENCES = 0.25, 1000, 5
+"""References define strangeness and propose thresholds. The other images give the guarantees."""
+MOST_KEPT = 1000
+"""Of the fitting images' values, to compare a folder with."""
+DRIFT_P_VALUE, DRIFT_SIZE = 1e-3, 0.1
+OUTPUTS = ("features", "roughness")
+"""What the rules read, if the method gives it."""
+
+
+@dataclass(frozen=True)
+class Goals:
+    """What the rules are to guarantee, for images drawn like the fitting ones.
+
+    Args:
+        max_error: The most errors among accepted images. None: no image is accepted or refused.
+        coverage: How often an image's set holds its true class. None: no sets.
+        false_alarms: How many such images are called unknown.
+        probability: With which `max_error` holds. The other two hold on average over fits.
+    """
+
+    max_error: float | None = None
+    coverage: float | None = None
+    false_alarms: float = 0.05
+    probability: float = 0.95
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if value is not None and not 0 < value < 1:
+                flag = name.replace("_", "-")
+                raise BmcError(f"--{flag} is a share between 0 and 1, such as 0.05, not {value}.")
+
+    def require_images(self, count: int) -> None:
+        """Refuse a number of labelled images that cannot be enough, whatever the model says."""
+        needs = {f"--false-alarms {self.false_alarms:g}": _in_all(conformal.fewest(1 - self.false_alarms))}
+        if self.coverage:
+            needs[f"--coverage {self.coverage:g}"] = conformal.fewest(self.coverage)
+        if self.max_error:
+            accepted = acceptance.fewest_accepted(self.max_error, self.probability)
+            needs[self.bound] = _in_all(accepted / (1 - self.false_alarms) + 1)
+        goal = max(needs, key=needs.__getitem__)
+        if count < needs[goal]:
+            raise BmcError(
+                f"{goal} needs at least {needs[goal]:,} labelled images, and there are {count:,}."
+                + (" It needs more if the model gets any wrong." if goal == self.bound else "")
+            )
+
+    @property
+    def bound(self) -> str:
+        return f"--max-error {self.max_error} with probability {self.probability:g}"
+
+
+class Decisions(NamedTuple):
+    """Each [N], or None where there is no such rule."""
+
+    accepted: np.ndarray | None
+    sets: list[list[int]] | None
+    """Class indices: the predicted one, and then the others from the likeliest."""
+    unknown: np.ndarray
+    strangeness: np.ndarray
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Call it on a prediction and its confidence."""
+
+    goals: Goals
+    strangeness: Strangeness
+    most_strangeness: float
+    least_confidence: float | None
+    least_log_prob: float | None
+    """Of a class in the set: the method of Sadinle et al. (2019), known as LAC."""
+    fitting: Mapping[str, list[float]]
+    """Confidence and strangeness of some fitting images."""
+
+    @classmethod
+    def fit(cls, goals: Goals, sample: "Sample") -> "Rules":
+        """Raises `BmcError` if the sample is too small for the goals, and says what would do."""
+        goals.require_images(len(sample.confidence))
+        testing = ~sample.is_reference
+        confidence, strangeness = sample.confidence[testing], sample.strangeness[testing]
+        most_strangeness = conformal.limit(strangeness, 1 - goals.false_alarms)
+        least_confidence = least_log_prob = None
+        if goals.max_error:
+            # Given the limit, the images below it are a random sample of those that are not
+            # unknown. So the bound holds although an unknown image is never accepted.
+            known = strangeness < most_strangeness
+            if (strangeness == most_strangeness).sum() > 1:  # duplicates
+                known = strangeness <= most_strangeness
+            least_confidence = _threshold(goals, sample, np.flatnonzero(testing)[known])
+        if goals.coverage:
+            least_log_prob = -conformal.limit(-sample.log_prob_of_truth, goals.coverage)
+        fitting = {"confidence": confidence, "strangeness": strangeness}
+        kept = {name: values[:MOST_KEPT].tolist() for name, values in fitting.items()}
+        return cls(goals, sample.measure, most_strangeness, least_confidence, least_log_prob, kept)
+
+    def __call__(self, prediction: Prediction, confidence: np.ndarray) -> Decisions:
+        strangeness = self.strangeness(prediction, confidence)
+        unknown = strangeness > self.most_strangeness
+        accepted = sets = None
+        if self.least_confidence is not None:
+            accepted = (confidence >= self.least_confidence) & ~unknown
+        if self.least_log_prob is not None:
+            sets = list(map(self._set, prediction.label.tolist(), prediction.log_probs))
+        return Decisions(accepted, sets, unknown, strangeness)
+
+    def _set(self, label: int, log_probs: np.ndarray) -> list[int]:
+        members = np.flatnonzero(log_probs >= self.least_log_prob)
+        return list(dict.fromkeys([label, *members[np.argsort(-log_probs[members])].tolist()]))
+
+    def look_unlike(self, confidence: np.ndarray, strangeness: np.ndarray) -> bool:
+        """Whether these images, as a whole, are drawn otherwise than the fitting ones."""
+        found = {"confidence": confidence, "strangeness": strangeness}
+        tests = (ks_2samp(values, self.fitting[name]) for name, values in found.items())
+        return any(one.pvalue < DRIFT_P_VALUE and one.statistic > DRIFT_SIZE for one in tests)
+
+    def promises(self) -> list[str]:
+        """In words. The last sentence is the condition of all the others."""
+        goals, found = self.goals, []
+        if goals.max_error:
+            found.append(
+                f"With probability {goals.probability:g}, at most {100 * goals.max_error:g}% of "
+                "accepted images are misclassified."
+            )
+        if goals.coverage:
+            found.append(f"On average, at least {100 * goals.coverage:g}% of sets hold the true class.")
+        found.append(f"On average, at most {100 * goals.false_alarms:g}% of images are called unknown.")
+        return [*found, "This holds only for images like the fitting ones."]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Rules":
+        try:
+            parts = {"goals": Goals(**content["goals"])}
+            return cls(**{**content, **parts, "strangeness": Strangeness(**content["strangeness"])})
+        except (KeyError, TypeError) as error:
+            raise BmcError(f"The file's rules are damaged ({error}). Fit anew.") from error
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Labelled images in a random order, down to a few numbers each. Each array is [N]."""
+
+    measure: Strangeness
+    is_reference: np.ndarray
+    confidence: np.ndarray
+    strangeness: np.ndarray
+    correct: np.ndarray
+    log_prob_of_truth: np.ndarray
+
+    @staticmethod
+    def references(count: int) -> int:
+        """How many of that many images are references: the first ones."""
+        return min(max(int(count * REFERENCE_SHARE), FEWEST_REFERENCES), MOST_REFERENCES)
+
+    @staticmethod
+    def numbers(
+        measure: Strangeness, prediction: Prediction, confidence: np.ndarray, truth: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The last four fields, for some of the images."""
+        return {
+            "confidence": confidence,
+            "strangeness": measure(prediction, confidence),
+            "correct": prediction.label == truth,
+            "log_prob_of_truth": prediction.log_probs[np.arange(len(truth)), truth],
+        }
+
+    @classmethod
+    def of(cls, prediction: Prediction, confidence: np.ndarray, truth: np.ndarray) -> "Sample":
+        """From images that are in memory."""
+        first = np.arange(len(truth)) < cls.references(len(truth))
+        measure = Strangeness.fit(prediction.take(first), confidence[first])
+        return cls(measure, first, **cls.numbers(measure, prediction, confidence, truth))
+
+
+def _threshold(goals: Goals, sample: Sample, rows: np.ndarray) -> float:
+    assert goals.max_error
+    confidence, correct = sample.confidence[rows], sample.correct[rows]
+    thresholds = acceptance.candidates(sample.confidence[sample.is_reference])
+    arguments = thresholds, confidence, correct, goals.max_error, goals.probability
+    if (found := acceptance.threshold(*arguments)) is not None:
+        return found
+    count = len(sample.confidence)
+    if needed := acceptance.images_needed(*arguments):
+        in_all = _in_all(needed / (1 - goals.false_alarms))
+        advice = f"At the error rates seen, it needs about {float(f'{in_all:.2g}'):,.0f}."
+    else:
+        advice = "More would not help: even the most confident tenth is wrong too often."
+    raise BmcError(
+        f"{count:,} labelled images cannot prove {goals.bound}. {advice} "
+        "Or allow more error, or a lower --probability."
+    )
+
+
+def _in_all(testing: float) -> int:
+    """Images that leave this many beside the references."""
+    references = math.ceil(testing * REFERENCE_SHARE / (1 - REFERENCE_SHARE))
+    return math.ceil(testing) + min(max(references, FEWEST_REFERENCES), MOST_REFERENCES)
