@@ -17,6 +17,7 @@ _HOMES = {
     "Method": "bmc.methods.base",
     "Prediction": "bmc.prediction",
     "Preprocessing": "bmc.models.preprocessing",
+    "Scorer": "bmc.scorer.service",
     "TTA": "bmc.methods.tta",
     "Tally": "bmc.methods.tally",
     "Vanilla": "bmc.methods.vanilla",

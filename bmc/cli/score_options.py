@@ -1,10 +1,12 @@
-"""The flags of bmc-score. Nothing heavy is imported here, so --help answers at once."""
+"""The flags of bmc-score, most of which bmc-fit shares. Nothing heavy is imported here."""
 
 import argparse
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from bmc import scores
+from bmc.errors import BmcError
 
 
 def _switch(text: str) -> bool:
@@ -46,6 +48,13 @@ MASKING_FLAGS: dict[str, dict[str, Any]] = {
         "help": "approximate: stop an image at this standard error, such as 0.02",
     },
 }
+# The same for every method.
+RUNNING_FLAGS: dict[str, dict[str, Any]] = {
+    "device": {"default": "auto", "help": "auto (default), cpu, cuda or cuda:N"},
+    "precision": {"default": "fp32", "choices": ["fp32", "bf16", "fp16"]},
+    "seed": {"type": int, "default": 0, "help": "of the noise patches"},
+    "batch_size": {"type": int, "metavar": "N", "help": "most inputs in one call of the network"},
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -57,56 +66,69 @@ def parser() -> argparse.ArgumentParser:
         "only what is missing is computed.",
     )
     command.add_argument("paths", nargs="+", metavar="PATH", help="image files, or folders of them")
-    command.add_argument(
+    add_scoring_flags(command, needs_model=True)
+
+    output = command.add_argument_group("output").add_argument
+    output("--out", type=as_path, default="scores.csv", metavar="FILE", help=".csv or .parquet")
+    output("--show", type=_count, default=10, metavar="N", help="list the N least trusted (10)")
+    output("--maps", type=as_path, metavar="DIR", help="draw their sensitivity maps here")
+    output(
+        "--explain",
+        type=as_path,
+        action="append",
+        metavar="IMAGE",
+        help="draw this image's map instead; may be repeated",
+    )
+    return command
+
+
+def add_scoring_flags(command: argparse.ArgumentParser, *, needs_model: bool) -> None:
+    """Those that say which model and score to run on some files, and how."""
+    model = command.add_argument_group("model (what is not given comes from its own configuration)")
+    model.add_argument(
+        "--model",
+        required=needs_model,
+        metavar="NAME",
+        help="a timm or torchvision name such as resnet50.tv_in1k, or package.module:function",
+    )
+    names = [name for name, one in scores.built_in().items() if not one.fit and name != "ensemble"]
+    score = command.add_argument_group("score")
+    score.add_argument(
+        "--score",
+        metavar="NAME|FILE",
+        help=f"{', '.join(names)}, a file from bmc-fit, or package.module:name "
+        f"(default: {scores.DEFAULT}; with any flag of the mask, product)",
+    )
+    score.add_argument(
+        "--flip",
+        action=argparse.BooleanOptionalAction,
+        help="whether a mirrored image keeps its class (default: decided from the model)",
+    )
+    running = command.add_argument_group("running")
+    for group, flags in ((model, MODEL_FLAGS), (score, MASKING_FLAGS), (running, RUNNING_FLAGS)):
+        for name, options in flags.items():
+            group.add_argument(f"--{name.replace('_', '-')}", **options)
+    running.add_argument("--workers", type=_count, metavar="N", help="processes that decode images")
+    running.add_argument(
+        "--store", type=as_path, metavar="DIR", help="keeps predictions (bmc-store, beside --out)"
+    )
+    running.add_argument(
         "--bit-depth",
         type=int,
         metavar="N",
         help="such as 12, for 16-bit files that use fewer bits and do not say so",
     )
 
-    model = command.add_argument_group("model (what is not given comes from its own configuration)")
-    model.add_argument(
-        "--model",
-        required=True,
-        metavar="NAME",
-        help="a timm or torchvision name such as resnet50.tv_in1k, or package.module:function",
-    )
-    names = [name for name, one in scores.built_in().items() if not one.fit and name != "ensemble"]
-    masking = command.add_argument_group("score")
-    masking.add_argument(
-        "--score",
-        default=scores.DEFAULT,
-        metavar="NAME|FILE",
-        help=f"{', '.join(names)}, a file from bmc-fit, or package.module:name "
-        "(default: %(default)s)",
-    )
-    for group, flags in ((model, MODEL_FLAGS), (masking, MASKING_FLAGS)):
-        for name, options in flags.items():
-            group.add_argument(f"--{name.replace('_', '-')}", **options)
 
-    output = command.add_argument_group("output").add_argument
-    output("--out", type=_path, default="scores.csv", metavar="FILE", help=".csv or .parquet")
-    output("--show", type=_count, default=10, metavar="N", help="list the N least trusted (10)")
-    output("--maps", type=_path, metavar="DIR", help="draw their sensitivity maps here")
-    output(
-        "--explain",
-        type=_path,
-        action="append",
-        metavar="IMAGE",
-        help="draw this image's map instead; may be repeated",
-    )
-    output("--store", type=_path, metavar="DIR", help="default: bmc-store, beside --out")
-
-    running = command.add_argument_group("running").add_argument
-    running("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    running("--precision", default="fp32", choices=["fp32", "bf16", "fp16"])
-    running("--seed", type=int, default=0, help="of the noise patches")
-    running("--batch-size", type=int, metavar="N", help="most inputs in one call of the network")
-    running("--workers", type=_count, metavar="N", help="processes that decode images")
-    return command
+def require_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BmcError(f"Cannot write into the folder {folder}: {error.strerror}.") from error
 
 
-def _path(text: str) -> Path:
+def as_path(text: str) -> Path:
     return Path(text).expanduser()
 
 

@@ -1,48 +1,68 @@
 """What bmc-score leaves behind: a table, a few lines in the terminal, and sensitivity maps."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bmc.cli.scored import Scored
+from bmc.decisions.rules import counted
 from bmc.files import name_as_text, written_atomically
-from bmc.prediction import Prediction
 from bmc.spreadsheet import write_csv
 from bmc.store.layout import digest
 
 MAP_SUFFIX = ".sensitivity.png"
 
 
-def score_table(
-    paths: Sequence[Path],
-    prediction: Prediction,
-    class_names: Sequence[str] | None,
-    confidence: np.ndarray,
-    score_name: str,
-) -> pd.DataFrame:
+def score_table(scored: Scored) -> pd.DataFrame:
+    prediction, measured = scored.results.prediction, scored.results.measured
     labels = prediction.label.tolist()
+    decided: dict = {n: measured[n] for n in ("decision", "set", "unknown") if n in measured}
+    if "set" in decided:
+        decided["set"] = [" ".join(map(str, members)) for members in decided["set"]]
     return pd.DataFrame(
         {
-            "path": [name_as_text(path) for path in paths],
+            "path": [name_as_text(path) for path in scored.images.paths],
             "label": labels,
-            "class_name": [class_names[k] if class_names else str(k) for k in labels],
-            "confidence": confidence,
-            "score": score_name,
+            "class_name": list(map(scored.scoring.class_name, labels)),
+            "confidence": measured["confidence"],
+            "score": scored.scoring.score.name,
             "mu": prediction.mu,
             "sigma": prediction.sigma,
             "votes": prediction.votes,
             "positions": prediction.passes,
+            **decided,
         }
     )
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     if path.suffix.lower() == ".csv":
-        write_csv(table, path)
+        flags = {name: np.where(table[name], "true", "false") for name in table.select_dtypes(bool)}
+        write_csv(table.assign(**flags), path)
     else:
         with written_atomically(path) as draft, draft.open("wb") as file:
             table.to_parquet(file, index=False)
+
+
+def decision_lines(scored: Scored) -> list[str]:
+    """What the rules decided, what they guarantee, and any reason to doubt that it holds here."""
+    rules, file, measured = scored.scoring.rules, scored.scoring.score.file, scored.results.measured
+    if not (rules and file):
+        return []
+    lines = [f"Decisions: {counted(measured)}.", *(f"  {one}" for one in rules.guarantees())]
+    new = ~file.has_seen(scored.results.content_hashes)
+    if not new.all():
+        lines.append(
+            f"Note: the rules were fitted on {(~new).sum():,} of these images, which are "
+            "therefore no test of them."
+        )
+    if new.any() and rules.look_unlike(measured["confidence"][new], measured["strangeness"][new]):
+        lines.append(
+            "Warning: as a whole, these images look unlike the fitting ones, so the guarantees "
+            "may not hold. Label some of them and run bmc-fit on those."
+        )
+    return lines
 
 
 def listing(rows: pd.DataFrame) -> str:

@@ -17,11 +17,12 @@ from bmc.prediction import Prediction
 
 REFERENCE_SHARE, MOST_REFERENCES, FEWEST_REFERENCES = 0.25, 1000, 5
 """References define strangeness and propose thresholds. The other images give the guarantees."""
+LOWEST = float(np.finfo(np.float32).min)
+"""Stands for the logarithm of 0, which JSON cannot hold."""
 MOST_KEPT = 1000
 """Of the fitting images' values, to compare a folder with."""
 DRIFT_P_VALUE, DRIFT_SIZE = 1e-3, 0.1
-OUTPUTS = ("features", "roughness")
-"""What the rules read, if the method gives it."""
+"""A folder is unlike them if a Kolmogorov-Smirnov test is this sure of a gap of this size."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ class Goals:
 
     def require_images(self, count: int) -> None:
         """Refuse a number of labelled images that cannot be enough, whatever the model says."""
-        needs = {f"--false-alarms {self.false_alarms:g}": _in_all(conformal.fewest(1 - self.false_alarms))}
+        needs = {
+            f"--false-alarms {self.false_alarms:g}": _in_all(
+                conformal.fewest(1 - self.false_alarms)
+            )
+        }
         if self.coverage:
             needs[f"--coverage {self.coverage:g}"] = conformal.fewest(self.coverage)
         if self.max_error:
@@ -74,6 +79,27 @@ class Decisions(NamedTuple):
     """Class indices: the predicted one, and then the others from the likeliest."""
     unknown: np.ndarray
     strangeness: np.ndarray
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """Under the names that users see."""
+        found = {"unknown": self.unknown, "strangeness": self.strangeness}
+        if self.accepted is not None:
+            found["decision"] = np.where(self.accepted, "accept", "review")
+        if self.sets is not None:
+            found["set"] = np.fromiter(self.sets, object, len(self.sets))
+        return found
+
+
+def counted(columns: Mapping[str, np.ndarray]) -> str:
+    """`Decisions.columns` in a few words."""
+    found = []
+    if "decision" in columns:
+        accepted = columns["decision"] == "accept"
+        found += [f"{accepted.sum():,} accepted", f"{(~accepted).sum():,} to review"]
+    found.append(f"{columns['unknown'].sum():,} unknown")
+    if "set" in columns:
+        found.append(f"{np.mean(list(map(len, columns['set']))):.2f} classes a set")
+    return ", ".join(found)
 
 
 @dataclass(frozen=True)
@@ -105,6 +131,7 @@ class Rules:
                 known = strangeness <= most_strangeness
             least_confidence = _threshold(goals, sample, np.flatnonzero(testing)[known])
         if goals.coverage:
+            # The references count too, since no class's probability depends on them.
             least_log_prob = -conformal.limit(-sample.log_prob_of_truth, goals.coverage)
         fitting = {"confidence": confidence, "strangeness": strangeness}
         kept = {name: values[:MOST_KEPT].tolist() for name, values in fitting.items()}
@@ -121,16 +148,18 @@ class Rules:
         return Decisions(accepted, sets, unknown, strangeness)
 
     def _set(self, label: int, log_probs: np.ndarray) -> list[int]:
-        members = np.flatnonzero(log_probs >= self.least_log_prob)
+        members = np.flatnonzero(log_probs.clip(LOWEST) >= self.least_log_prob)
         return list(dict.fromkeys([label, *members[np.argsort(-log_probs[members])].tolist()]))
 
     def look_unlike(self, confidence: np.ndarray, strangeness: np.ndarray) -> bool:
         """Whether these images, as a whole, are drawn otherwise than the fitting ones."""
         found = {"confidence": confidence, "strangeness": strangeness}
-        tests = (ks_2samp(values, self.fitting[name]) for name, values in found.items())
+        tests = (
+            ks_2samp(values, self.fitting[name], method="asymp") for name, values in found.items()
+        )
         return any(one.pvalue < DRIFT_P_VALUE and one.statistic > DRIFT_SIZE for one in tests)
 
-    def promises(self) -> list[str]:
+    def guarantees(self) -> list[str]:
         """In words. The last sentence is the condition of all the others."""
         goals, found = self.goals, []
         if goals.max_error:
@@ -139,8 +168,12 @@ class Rules:
                 "accepted images are misclassified."
             )
         if goals.coverage:
-            found.append(f"On average, at least {100 * goals.coverage:g}% of sets hold the true class.")
-        found.append(f"On average, at most {100 * goals.false_alarms:g}% of images are called unknown.")
+            found.append(
+                f"On average, at least {100 * goals.coverage:g}% of sets hold the true class."
+            )
+        found.append(
+            f"On average, at most {100 * goals.false_alarms:g}% of images are called unknown."
+        )
         return [*found, "This holds only for images like the fitting ones."]
 
     def as_json(self) -> dict[str, Any]:
@@ -180,7 +213,7 @@ class Sample:
             "confidence": confidence,
             "strangeness": measure(prediction, confidence),
             "correct": prediction.label == truth,
-            "log_prob_of_truth": prediction.log_probs[np.arange(len(truth)), truth],
+            "log_prob_of_truth": prediction.log_probs[np.arange(len(truth)), truth].clip(LOWEST),
         }
 
     @classmethod
@@ -203,7 +236,7 @@ def _threshold(goals: Goals, sample: Sample, rows: np.ndarray) -> float:
         in_all = _in_all(needed / (1 - goals.false_alarms))
         advice = f"At the error rates seen, it needs about {float(f'{in_all:.2g}'):,.0f}."
     else:
-        advice = "More would not help: even the most confident tenth is wrong too often."
+        advice = "At the error rates seen, no number would: even confident images are often wrong."
     raise BmcError(
         f"{count:,} labelled images cannot prove {goals.bound}. {advice} "
         "Or allow more error, or a lower --probability."

@@ -1,9 +1,9 @@
-"""A fitted score, what it is valid for, and its JSON file."""
+"""A fitted score or its rules, what they are valid for, and their JSON file."""
 
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,10 @@ from bmc.prediction import Prediction
 from bmc.scores.base import Score
 from bmc.scores.formulas import Logistic, Temperature
 from bmc.scores.masking import paper
+from bmc.scores.registry import built_in
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same, without rules and always with a fitted formula."""
 
 KINDS = {"fitted": "bmc", "fitted_vanilla": "vanilla", "temperature": "vanilla"}
 """Each kind of fitted score, and the method whose predictions it reads."""
@@ -29,19 +31,24 @@ class FittedScore:
     """`check` it against a method once; then call it on that method's predictions."""
 
     name: str
-    formula: Logistic | Temperature
+    formula: Logistic | Temperature | None
+    """None: the built-in score called `name`."""
     valid_for: Mapping[str, Any]
     """The method, its settings, the weights and the preprocessing; see `binding`."""
     fitted_on: Mapping[str, Any]
     """For people: the dataset, the model and how many images of what."""
     images: frozenset[str] = field(repr=False)
     """A short digest of each clean image's content."""
+    rules: Mapping[str, Any] | None = field(default=None, repr=False)
+    """What `bmc.decisions.Rules.from_json` takes."""
 
     def __call__(self, prediction: Prediction) -> np.ndarray:
-        return self.formula(prediction)
+        return (self.formula or self.as_score())(prediction)
 
     def as_score(self) -> Score:
         """As the report and bmc-score take it."""
+        if self.formula is None:
+            return replace(built_in()[self.name], methods=(self.valid_for["method"],), file=self)
         return Score(
             self.name,
             self.formula,
@@ -53,7 +60,7 @@ class FittedScore:
         )
 
     def check(self, method: Any) -> None:
-        """Refuse a `BlockMasking` or `Vanilla` other than the one that this was fitted for."""
+        """Refuse a method or model other than those that this was fitted for."""
         description = method.classifier.describe()
         method.follow(description)  # so that it runs the weights which are checked here
         found = binding(method.name, method.identity, description)
@@ -90,21 +97,30 @@ class FittedScore:
     def load(cls, path: Path) -> "FittedScore":
         try:
             content = json.loads(Path(path).read_bytes())
-            if content["format"] != FORMAT:
+            if content["format"] not in (1, FORMAT):
                 raise ValueError(f"it has format {content['format']}, and this release {FORMAT}")
-            if content["valid_for"]["method"] not in KINDS.values():
-                raise ValueError(f"unknown method {content['valid_for']['method']!r}")
-            formula = Temperature if "temperature" in content["formula"] else Logistic
             return cls(
                 name=str(content["name"]),
-                formula=formula(**content["formula"]),
+                formula=_formula(content),
                 valid_for=content["valid_for"],
                 fitted_on=content["fitted_on"],
                 images=frozenset(content["images"].split()),
+                rules=content.get("rules"),
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             reason = f"no entry {error}" if isinstance(error, KeyError) else error
             raise BmcError(f"{path} is not a score file from bmc-fit ({reason}).") from error
+
+
+def _formula(content: Mapping[str, Any]) -> Logistic | Temperature | None:
+    method, terms = content["valid_for"]["method"], content["formula"]
+    if terms is None:
+        if content["name"] not in built_in():
+            raise ValueError(f"this release has no score {content['name']!r}")
+        return None
+    if method not in KINDS.values():
+        raise ValueError(f"unknown method {method!r}")
+    return (Temperature if "temperature" in terms else Logistic)(**terms)
 
 
 def binding(method: str, settings: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, Any]:

@@ -128,7 +128,8 @@ def test_unfit_stores_are_explained(tmp_path, sets, count, message):
 @pytest.mark.parametrize(
     "damage",
     [
-        {"format": 2},
+        {"format": 3},
+        {"formula": None},
         {"formula": {"temperature": -1}},
         {"formula": {"intercept": 0, "coefficients": {"luck": 1}}},
         {"formula": {"intercept": float("nan"), "coefficients": {"sigma": 1}}},

@@ -56,17 +56,16 @@ def test_rows_equal_the_python_interface_and_the_least_trusted_are_listed(photos
     expected = bmc.BlockMasking(classifier, mask=3)(images)
     assert table["class_name"].tolist() == [CLASSES[label] for label in expected.label]
     assert table["label"].tolist() == expected.label.tolist()
-    default = bmc.scores.find(bmc.scores.DEFAULT)
-    np.testing.assert_allclose(table["confidence"], default(expected), atol=1e-5)
+    np.testing.assert_allclose(table["confidence"], bmc.scores.product(expected), atol=1e-5)
 
     printed = capsys.readouterr().out
-    assert f"'{bmc.scores.DEFAULT}'" in printed
+    assert "'product'" in printed
     listed = [line.split()[-1] for line in printed.partition("Least trusted:\n")[2].splitlines()]
     assert listed == table.sort_values("confidence")["path"][:2].tolist()
 
 
 def test_a_rerun_computes_only_new_and_changed_images(photos, capsys):
-    bmc_score(photos)
+    bmc_score(photos, "--score", "product")
     before = pd.read_csv("scores.csv").set_index("path")
     changed, added = random_pixels(2, seed=9)
     Image.fromarray(changed).save(photos / "ant/0.png")
@@ -205,7 +204,7 @@ def test_a_fitted_score_brings_its_own_method_and_mask(photos, fitted, kind, pos
         ("fitted", ["--interpolation", "nearest"], "interpolation is nearest, not bilinear"),
         ("fitted", ["--weights", "other.pt"], "weights_hash is"),
         ("temperature", ["--weights", "other.pt"], "weights_hash is"),
-        ("temperature", ["--maps", "maps"], "masks nothing"),
+        ("temperature", ["--mask", 3], "masks nothing"),
     ],
 )
 def test_a_fitted_score_refuses_what_it_was_not_fitted_for(photos, fitted, kind, flags, message):
