@@ -31,7 +31,13 @@ def fit_score(
     if kind not in KINDS:
         raise BmcError(f"kind is one of {', '.join(KINDS)}, not {kind!r}.")
     store, where = Store(out), where or {}
-    series = _only_series(store, KINDS[kind], where)
+    return fit_formula(store, only_series(store, KINDS[kind], where), kind, clean_only, where)
+
+
+def fit_formula(
+    store: Store, series: Series, kind: str, clean_only: bool, where: Mapping[str, str]
+) -> FittedScore:
+    """`fit_score`, once the series is known."""
     sets = {CLEAN: selection.labelled_clean(store, series)}
     if not clean_only:
         sets |= _corrupted_copies(store, series, where, set(sets[CLEAN].source_ids))
@@ -75,7 +81,7 @@ def fit_score(
     )
 
 
-def _only_series(store: Store, method: str, where: Mapping[str, str]) -> Series:
+def only_series(store: Store, method: str, where: Mapping[str, str]) -> Series:
     # Series that differ in α alone share their key, and α plays no part in a fit.
     chosen = selection.chosen_series(store, where)
     found = list({(one.dataset, one.keys): one for one in chosen if one.method == method}.values())

@@ -40,19 +40,33 @@ def threshold(
         probability: With which the bound holds, over the draw of the labelled images.
     """
     accepted, errors = _counts(thresholds, confidence, correct)
+    place = _most_lenient(accepted, errors, max_error, probability)
+    return None if place is None else float(thresholds[place])
+
+
+def _most_lenient(
+    accepted: np.ndarray, errors: np.ndarray, max_error: float, probability: float
+) -> int | None:
     p_values = np.where(accepted > 0, bdtr(errors, accepted, max_error), 1)
-    risk = 1 - probability
-    # A start needs room for an error or two. These depend on the number of images alone.
-    fewest = 1.5 * fewest_accepted(max_error, 1 - risk / len(STARTS))
-    starts = [share for share in STARTS if share * len(confidence) >= fewest] or [SHARES[-1]]
+    starts = _starts(accepted[-1], max_error, probability)
     best, level = None, 0.0
-    for share, candidate, p_value in zip(SHARES, thresholds, p_values, strict=True):
-        level += risk / len(starts) if share in starts else 0
-        if level and p_value <= level:
-            best = float(candidate)
+    for place, share in enumerate(SHARES):
+        level += (1 - probability) / len(starts) if share in starts else 0
+        if level and p_values[place] <= level:
+            best = place
         else:
             level = 0
     return best
+
+
+def _starts(count: int, max_error: float, probability: float) -> list[float]:
+    """Those with room for an error. They must not depend on which images are wrong."""
+    fewest = 1.5 * fewest_accepted(max_error, 1 - (1 - probability) / len(STARTS))
+    if starts := [share for share in STARTS if share * count >= fewest]:
+        return starts
+    # Too few for that: stake all on the strictest candidate that is likely to accept enough.
+    place = np.searchsorted(SHARES * count, 1.25 * fewest_accepted(max_error, probability))
+    return [SHARES[min(int(place), len(SHARES) - 1)]]
 
 
 def fewest_accepted(max_error: float, probability: float) -> int:
@@ -69,14 +83,13 @@ def images_needed(
 ) -> int | None:
     """About how many images like these would prove the bound; None if no number would."""
     accepted, errors = _counts(thresholds, confidence, correct)
-    starts = np.isin(SHARES, STARTS)
-    rates = errors[starts] / accepted[starts].clip(1)
-    counts = np.ceil(len(confidence) * np.geomspace(1.25, 1e5, 200))[:, None]
-    kept = (counts * SHARES[starts]).astype(int)
-    p_values = bdtr(np.ceil(kept * rates).astype(int), kept, max_error)
-    fewest = 1.5 * fewest_accepted(max_error, 1 - (1 - probability) / len(STARTS))
-    enough = ((p_values <= (1 - probability) / len(STARTS)) & (kept >= fewest)).any(axis=1)
-    return int(counts[enough.argmax(), 0]) if enough.any() else None
+    rates = errors / accepted.clip(1)
+    for count in np.ceil(len(confidence) * np.geomspace(1.25, 1e4, 100)):
+        kept = np.rint(count * SHARES).astype(int)
+        wrong = np.ceil(kept * rates).astype(int)
+        if _most_lenient(kept, wrong, max_error, probability) is not None:
+            return int(count)
+    return None
 
 
 def _counts(

@@ -139,13 +139,17 @@ class Rules:
 
     def __call__(self, prediction: Prediction, confidence: np.ndarray) -> Decisions:
         strangeness = self.strangeness(prediction, confidence)
-        unknown = strangeness > self.most_strangeness
-        accepted = sets = None
-        if self.least_confidence is not None:
-            accepted = (confidence >= self.least_confidence) & ~unknown
+        sets = None
         if self.least_log_prob is not None:
             sets = list(map(self._set, prediction.label.tolist(), prediction.log_probs))
-        return Decisions(accepted, sets, unknown, strangeness)
+        unknown = strangeness > self.most_strangeness
+        return Decisions(self.accepted(confidence, strangeness), sets, unknown, strangeness)
+
+    def accepted(self, confidence: np.ndarray, strangeness: np.ndarray) -> np.ndarray | None:
+        """[N] An unknown image is never accepted."""
+        if self.least_confidence is None:
+            return None
+        return (confidence >= self.least_confidence) & (strangeness <= self.most_strangeness)
 
     def _set(self, label: int, log_probs: np.ndarray) -> list[int]:
         members = np.flatnonzero(log_probs.clip(LOWEST) >= self.least_log_prob)

@@ -21,6 +21,7 @@ from bmc.prediction import Prediction
 from bmc.runner import RunSummary
 from bmc.scores import Score
 from bmc.scores.cards import require_fed
+from bmc.scores.registry import find_ready
 
 MASKING = ("mask", "hop", "fill", "budget", "tolerance")
 SETTINGS = {"bmc": MASKING, "witnesses": ("flip",)}
@@ -37,13 +38,7 @@ def chosen_score(wanted: object, settings: Mapping[str, Any]) -> Score:
     """The score that `bmc.scores.find` gives. None: the default, or `product` if a mask is set."""
     if wanted is None:
         wanted = scores.DEFAULT if settings.keys().isdisjoint(MASKING) else "product"
-    score = scores.find(wanted)
-    if score.fit:
-        raise BmcError(
-            f"{score.name} must be fitted first. Compare it with bmc-run 'scores=[{score.name}]', "
-            "or give --score a file from bmc-fit."
-        )
-    return score
+    return find_ready(wanted)
 
 
 def settings_of(score: Score) -> list[str]:

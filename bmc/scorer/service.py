@@ -62,7 +62,7 @@ class Scorer:
 
     def __init__(
         self,
-        model: str | Path | nn.Module | Classifier,
+        model: str | nn.Module | Classifier,
         score: object = None,
         *,
         device: str | torch.device = "auto",

@@ -57,6 +57,17 @@ def find(wanted: object) -> Score:
     )
 
 
+def find_ready(wanted: object) -> Score:
+    """`find`, for a score that is to be called as it is."""
+    score = find(wanted)
+    if score.fit:
+        raise BmcError(
+            f"{score.name} must be fitted first. Compare it with bmc-run 'scores=[{score.name}]', "
+            "or give --score a file from bmc-fit."
+        )
+    return score
+
+
 def find_all(wanted: Iterable[object]) -> list[Score]:
     """Each once, under a name of its own."""
     found: dict[str, Score] = {}
