@@ -29,12 +29,21 @@ def sensitivity_map(position_probs: np.ndarray, grid: "Grid") -> np.ndarray:
     return np.divide(total, masks, out=np.full_like(total, np.nan), where=masks > 0)
 
 
+def colour_span(change: np.ndarray) -> float:
+    """The change, up or down, that a map shows at full colour."""
+    return max(float(np.nanmax(np.abs(change))), SMALLEST_SPAN)
+
+
+def displayable(pixels: np.ndarray) -> np.ndarray:
+    """A model's pixels, whether bytes or floats, in 0..1."""
+    return pixels / 255 if pixels.dtype == np.uint8 else pixels.clip(0, 1)
+
+
 def save_sensitivity_picture(
     path: Path, pixels: np.ndarray, change: np.ndarray, title: str = ""
 ) -> None:
     """Write a PNG of the crop that the model saw ([H, W, C] pixels) beside its map."""
-    image = pixels / 255 if pixels.dtype == np.uint8 else pixels.clip(0, 1)
-    span = max(float(np.nanmax(np.abs(change))), SMALLEST_SPAN)
+    image, span = displayable(pixels), colour_span(change)
 
     figure = Figure(figsize=(8, 4.2), layout="compressed")
     seen, masked = figure.subplots(1, 2)

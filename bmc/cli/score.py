@@ -3,6 +3,7 @@
 # Loaded on first use, so that --help and mistakes are answered at once.
 __lazy_modules__ = [
     "bmc.cli.score_output",
+    "bmc.cli.score_page",
     "bmc.cli.scored",
     "bmc.data.file_sets",
     "bmc.data.formats.samples",
@@ -30,6 +31,7 @@ from bmc.cli.score_output import (
     score_table,
     write_table,
 )
+from bmc.cli.score_page import check_page, write_review
 from bmc.cli.scored import Scored, scoring_of
 from bmc.data.file_sets import FileSet, hash_at_depth, image_files
 from bmc.data.formats.samples import BIT_DEPTHS
@@ -58,10 +60,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         score = chosen_score(options.score, settings)
         _refuse_fitting_images(score, options.score, images)
         _check_output(options)
+        if options.html:
+            check_page(options.html, len(images))
         spare = [n for n in MAP_SETTINGS if options.maps and n not in settings_of(score)]
         for_maps = {name: settings.pop(name) for name in spare if name in settings}
         scored = Scored.of(scoring_of(options, score, settings), images, options, for_maps)
         _present(options, scored, explained)
+        if options.html:
+            write_review(scored, options)
 
 
 def _images(paths: Sequence[str], bit_depth: int | None) -> FileSet:

@@ -71,6 +71,14 @@ def parser() -> argparse.ArgumentParser:
     output = command.add_argument_group("output").add_argument
     output("--out", type=as_path, default="scores.csv", metavar="FILE", help=".csv or .parquet")
     output("--show", type=_count, default=10, metavar="N", help="list the N least trusted (10)")
+    output("--html", type=as_path, metavar="FILE", help="write a page to review the images on")
+    output(
+        "--html-maps",
+        type=_count,
+        default=6,
+        metavar="N",
+        help="how many of the page's first images get a sensitivity map, at 49 passes each (6)",
+    )
     output("--maps", type=as_path, metavar="DIR", help="draw their sensitivity maps here")
     output(
         "--explain",
@@ -89,7 +97,8 @@ def add_scoring_flags(command: argparse.ArgumentParser, *, needs_model: bool) ->
         "--model",
         required=needs_model,
         metavar="NAME",
-        help="a timm or torchvision name such as resnet50.tv_in1k, or package.module:function",
+        help="a timm or torchvision name such as resnet50.tv_in1k, a transformers name or folder, "
+        "or package.module:function",
     )
     names = [name for name, one in scores.built_in().items() if not one.fit and name != "ensemble"]
     score = command.add_argument_group("score")

@@ -17,6 +17,7 @@ from bmc.data.file_sets import FileSet
 from bmc.methods.block_masking import BlockMasking
 from bmc.models.loading import load_classifier
 from bmc.prediction import Prediction
+from bmc.review import next_classes
 from bmc.runner import RunSummary, set_name
 from bmc.scorer.maps import position_probs
 from bmc.scorer.scoring import Scoring
@@ -79,7 +80,8 @@ class Scored:
             masking = BlockMasking(scoring.classifier, **for_maps, **common)
 
         def measure(prediction: Prediction, _: object) -> dict[str, Any]:
-            return scoring.measure(prediction) | {name: prediction[name] for name in kept}
+            shown = {"next_classes": next_classes(prediction)} if options.html else {}
+            return scoring.measure(prediction) | {name: prediction[name] for name in kept} | shown
 
         with store_in_turn(options) as store:
             summary = scoring.run(images, store, dataset="images", workers=options.workers)
