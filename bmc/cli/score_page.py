@@ -57,7 +57,7 @@ def write_review(scored: Scored, options: Namespace) -> None:
 
 
 def coarse_masking(method: Method) -> BlockMasking:
-    """On `method`'s model and device. A mask this large needs a quiet fill, or it is the subject."""
+    """On `method`'s model and device. Noise this large would be an object of its own."""
     size = method.classifier.preprocessing.size
     hop = -(-max(size) // HOPS)
     return BlockMasking(

@@ -24,7 +24,7 @@ def thumbnail(image: Image.Image) -> str:
 
 def overlay(pixels: np.ndarray, change: np.ndarray) -> Image.Image:
     """The model's [H,W,C] input in pale grey, tinted by its [H,W] sensitivity map."""
-    grey = 0.35 + 0.65 * displayable(pixels).mean(axis=2, keepdims=True)
+    grey = 0.5 + 0.5 * displayable(pixels).mean(axis=2, keepdims=True)
     share = np.nan_to_num(change) / colour_span(change)
     tint = colormaps["RdBu"](0.5 + 0.4 * share)[..., :3]  # its ends would hide the image
     return Image.fromarray((255 * grey * tint).round().astype(np.uint8))
