@@ -1,9 +1,16 @@
 """Block masking confidence: slide a noise patch over an image and score the agreement."""
 
 import importlib
+import os
 from typing import Any
 
 __version__ = "0.3.0"  # here, so that a checkout that was never installed knows it too
+
+# By default OpenMP's threads spin for milliseconds after each operation. Where another program
+# needs a core too, they spin in place of the thread that they wait for, and a run takes many times
+# as long. OpenMP reads this once, when PyTorch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 # Loaded on first use, so that reports and --help never import torch.
 _HOMES = {

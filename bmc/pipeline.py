@@ -78,10 +78,13 @@ def build_pipeline(
         scores: Anything that `bmc.scores.find` takes.
         ensemble: Add the paper's ensemble of each BMC with the first MC dropout.
         every_score: Add all built-in scores that the methods can feed.
-        **common: `seed`, `device`, `precision` and `batch_size`, as `Method` takes them.
+        **common: Those of every `Method`, such as `seed`, `device` and `precision`.
     """
     wanted = find_all(scores)
-    runtime.resolve_device(common.get("device"))
+    if "device" in common:  # otherwise it is the network's own
+        device = runtime.resolve_device(common["device"])
+        precision, emulate = common.get("precision", "fp32"), common.get("emulate", False)
+        runtime.require_precision(precision, device, emulate)
     classifier = model if isinstance(model, Classifier) else model()
     made = [
         one if isinstance(one, Method | Ensemble) else one(classifier, **common) for one in methods

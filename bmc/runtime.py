@@ -1,37 +1,65 @@
 """Where and how networks run: the device, the precision, threads and memory."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import joblib
 import torch
 
+from bmc import gpus
 from bmc.errors import BmcError
 
+log = logging.getLogger(__name__)
+
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# The instructions that multiply in each half precision, on x86 and on Arm.
+_INSTRUCTIONS = {
+    "bf16": ("avx512_bf16", "amx_bf16", "bf16", "sve_bf16"),
+    "fp16": ("avx512_fp16", "amx_fp16", "fp16_arith"),
+}
 
 
 def resolve_device(name: str | torch.device | None) -> torch.device:
-    """`auto` is CUDA where there is one."""
+    """`auto` is the first GPU that PyTorch can use, or else the CPU."""
     if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        usable = all_gpus()
+        is_current_usable = usable and f"cuda:{torch.cuda.current_device()}" in usable
+        name = "cuda" if is_current_usable else next(iter(usable), "cpu")
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
         raise BmcError(f"device is auto, cpu, cuda or cuda:N, not {name!r}") from None
     if device.type == "cpu":
         return torch.device("cpu")
-    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
-        raise BmcError(
-            f"device {name} is not available: bmc runs on cpu and cuda, and PyTorch sees "
-            f"{torch.cuda.device_count()} CUDA devices here"
-        )
-    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+    count = torch.cuda.device_count() if gpus.are_available() else 0
+    if device.type != "cuda" or (device.index or 0) >= count:
+        cause = gpus.absence() if device.type == "cuda" and not count else None
+        cause = cause or f"bmc runs on cpu and cuda, and PyTorch sees {count} CUDA devices here"
+        raise BmcError(f"device {name} is not available: {cause}")
+    index = torch.cuda.current_device() if device.index is None else device.index
+    if cause := gpus.lack_of_kernels(index):
+        raise BmcError(f"device {name} is not available: {cause}")
+    return torch.device("cuda", index)
 
 
 def all_gpus() -> list[str]:
-    return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    """Those that PyTorch can use. Any other is named in a warning."""
+    if not gpus.are_available():
+        _warn_of(gpus.absence())
+        return []
+    causes = [gpus.lack_of_kernels(index) for index in range(torch.cuda.device_count())]
+    for cause in causes:
+        _warn_of(cause)
+    return [f"cuda:{index}" for index, cause in enumerate(causes) if cause is None]
+
+
+@cache  # so that each is said once
+def _warn_of(cause: str | None) -> None:
+    if cause:
+        log.warning("A GPU goes unused: %s. Naming the device, as cpu, silences this.", cause)
 
 
 def device_name(device: torch.device) -> str:
@@ -71,6 +99,23 @@ def arithmetic(precision: str, device: torch.device) -> str:
         return precision
     wanted = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
     return "tf32" if wanted and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+
+
+def require_precision(precision: str, device: torch.device, emulate: bool) -> None:
+    """Refuses an unknown precision and, unless asked to `emulate` it, one that the device lacks."""
+    arithmetic(precision, device)
+    if precision == "fp32" or emulate:
+        return
+    if device.type == "cuda":
+        is_native = precision == "fp16" or torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        is_native = any(map(torch.cpu.get_capabilities().get, _INSTRUCTIONS[precision]))
+    if not is_native:
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else "processor"
+        raise BmcError(
+            f"this {name} has no {precision} arithmetic, and emulating it is many times slower "
+            "than fp32. Use fp32, or insist with emulate=true (--emulate)."
+        )
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:

@@ -35,6 +35,8 @@ sample_seed: 0
 device: auto
 devices: null
 precision: fp32
+emulate: false # true allows a half precision that the device lacks
+path: auto # the engine's: sparse, dense or plain
 batch_size: null
 workers: null
 shards: 1

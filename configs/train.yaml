@@ -16,6 +16,7 @@ checkpoint_seconds: 20
 
 device: auto
 precision: auto # fp32 on a CPU; on a GPU bf16, or fp16 where that is missing
+emulate: false # true allows a half precision that the device lacks
 workers: null # image decoders a process; null: its share of the cores
 
 # The checkpoint and its record are all that a run writes.

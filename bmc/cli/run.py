@@ -21,7 +21,8 @@ main keys (the first value is the default; --cfg job lists all):
   experiment  a preset with the paper's model and counts, as in the last example
   split       all | clean | shift | ood
   limit       at most this many images per set
-  precision   fp32 | bf16 | fp16
+  precision   fp32 | bf16 | fp16; emulate=true allows one that the device lacks
+  path        auto | sparse | dense | plain: pins the engine's path
   device      auto | cpu | cuda:N; or devices=all to share the run among all GPUs
   data_root   data: the folder that holds the datasets
   out         outputs: the folder for predictions/, report/ and logs/

@@ -71,6 +71,9 @@ def job_absences(settings: RunSettings) -> tuple[list[str], list[str]]:
 def _pipeline(settings: RunSettings, model: Callable[[], Classifier], **changes: Any) -> Pipeline:
     makers = [_maker(**config) for method in settings.methods for config in _combinations(method)]
     options = {key: getattr(settings, key) for key in ("seed", "device", "precision", "batch_size")}
+    # Only when set, since a user's own method need not take them.
+    options |= {"path": settings.path} if settings.path != "auto" else {}
+    options |= {"emulate": True} if settings.emulate else {}
     options |= {key: settings.method[key] for key in ("ensemble", "every_score")}
     return build_pipeline(model, makers, as_list(settings.scores), **options | changes)
 

@@ -34,6 +34,8 @@ class RunSettings:
     device: str
     devices: Any
     precision: str
+    emulate: bool
+    path: str
     batch_size: int | None
     workers: int | None
     shards: int

@@ -32,7 +32,7 @@ from bmc.cli.exits import plain_errors
 from bmc.cli.launch import hydra_parser, launch, raise_errors
 from bmc.models.catalogue import Trained
 from bmc.models.preprocessing import height_and_width
-from bmc.runtime import resolve_device
+from bmc.runtime import DTYPES, require_precision, resolve_device
 from bmc.training.recipe import Recipe
 from bmc.training.session import Options, train
 from bmc.training.tasks import task_for
@@ -50,6 +50,8 @@ def _job(config: DictConfig) -> None:
     recipe = Recipe(**{field.name: values[field.name] for field in fields(Recipe)})
     options = Options(**{field.name: values[field.name] for field in fields(Options)})
     device = resolve_device(config.device)
+    if options.precision in DTYPES:
+        require_precision(options.precision, device, config.emulate)
     dataset = config.dataset.name
     task = task_for(dataset, config.dataset.root, config.data_root)
     if config.input_size is not None:

@@ -3,14 +3,16 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from bmc import runtime
 from bmc.engine import networks
 from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError, capture
+from bmc.engine.checking import MismatchError, Normalise, Probe, usual_range
 from bmc.engine.fusion import extract, fuse, largest_activation, result_of
 from bmc.engine.grid import Grid, require_count
 from bmc.engine.logits import dtype_of, scoring
@@ -27,8 +29,10 @@ PATHS = ("auto", "sparse", "dense", "plain")
 SATURATED = 0.85  # from this share of reached pixels on, whole maps may be quicker
 
 
-class MismatchError(Exception):
-    """A fast path disagrees with the network."""
+def require_path(path: str) -> str:
+    if path not in PATHS:
+        raise BmcError(f"path must be one of {', '.join(PATHS)}, not {path!r}")
+    return path
 
 
 class MaskedForward:
@@ -49,6 +53,8 @@ class MaskedForward:
         batch_size: The most variants that run at once. By default, chosen for the device.
         path: One of the three, or "auto" for the quickest. Whatever is asked for, a network that
             cannot be captured, or whose fast result differs from its own, takes the plain path.
+        emulate: Allow a half precision that the device lacks, though it is far slower.
+        normalise: From pixels in 0..1 to the model's inputs, for the images of the self-check.
     """
 
     def __init__(
@@ -62,29 +68,27 @@ class MaskedForward:
         channels: int | None = None,
         batch_size: int | None = None,
         path: str = "auto",
+        emulate: bool = False,
+        normalise: Normalise = usual_range,
     ) -> None:
-        if path not in PATHS:
-            raise BmcError(f"path must be one of {', '.join(PATHS)}, not {path!r}")
+        require_path(path)
         if batch_size is not None:
             require_count("batch_size", batch_size)
         height, width = (size, size) if isinstance(size, int) else size
         self.grid = Grid((height, width), mask, hop)
         self.channels = channels or _input_channels(model)
         self.device = networks.device_of(model)
+        runtime.require_precision(precision, self.device, emulate)
         self.arithmetic = runtime.arithmetic(precision, self.device)
         self._dtype, self._batch_size = runtime.DTYPES[precision], batch_size
 
         runtime.keep_freed_memory()
+        self._passes: Passes
         self.path, self.reason = "plain", "as asked"
         model = scoring(model)
         with NETWORK_LOCK, left_as_found(model), networks.evaluating(model):
             if path != "plain":
-                try:
-                    self.path, self._passes, self.reason = self._fast_path(model, path)
-                except (CaptureError, MismatchError) as error:
-                    trouble = "cannot be captured" if isinstance(error, CaptureError) else "differs"
-                    self.reason = f"the network's graph {trouble} ({error})"
-                    log.warning("Taking the plain path: %s", self.reason)
+                self._choose(model, path, normalise)
             if self.path == "plain":
                 self._passes = self._plain(networks.copied(model))
 
@@ -141,59 +145,62 @@ class MaskedForward:
         batch = runtime.guessed_batch(self.device, self.grid.size)
         return WholePasses(model, self.grid, min(batch, self._batch_size or batch))
 
-    def _fast_path(self, model: nn.Module, asked: str) -> tuple[str, Passes, str]:
-        generator = torch.Generator().manual_seed(0)
-        image, patch = (
-            torch.randn(1, self.channels, *side, generator=generator).to(self.device)
-            for side in (self.grid.size, (self.grid.mask,) * 2)
-        )
-        with _giving_up("building the fast paths"):
+    def _choose(self, model: nn.Module, asked: str, normalise: Normalise) -> None:
+        """Take the quickest candidate that passes the check. One at a time holds its buffers."""
+        faults: list[str] = []
+        candidates: dict[str, Passes] = {}
+        with _noting(faults, "the network's graph"):
             single = networks.in_float32(model)
             # The reference runs in float32, since half precision's rounding would hide a fault. A
             # float64 network stays as it is, since it may need that precision.
-            reference = model if dtype_of(model) == torch.float64 else single
+            reference = self._plain(model if dtype_of(model) == torch.float64 else single)
             with runtime.autocast(self.device, torch.float32):
-                expected = self._plain(reference)(image, patch, self.grid.landmarks)
-            candidates = self._candidates(single, image, asked)
-        for name, passes in candidates:
-            with _giving_up(f"the {name} path"):
-                # On a GPU, the second run is the first to use the recorded CUDA graph.
-                for _ in range(2 if image.is_cuda else 1):
-                    found = self._run(passes, image, patch, self.grid.landmarks)
-            difference = networks.relative_error(found, expected)
-            if not difference <= networks.ALLOWED_ERROR[self.arithmetic]:
-                raise MismatchError(f"the {name} path is off by {difference:.1e} of the top logit")
-        if len(candidates) == 1:
-            return *candidates[0], "as asked" if asked != "auto" else "a mask reaches everything"
+                probe = Probe(
+                    reference, self.grid, self.channels, normalise, self.arithmetic, self.device
+                )
+            candidates = self._candidates(capture(single, [probe.images]), asked, faults)
 
-        # The dense path is timed first, so that its large temporaries are freed before the others
-        # fill their buffers.
-        with _giving_up("a full batch"):
-            costs = [self._cost(passes, image, patch) for _, passes in candidates[::-1]][::-1]
-        name, passes = candidates[costs.index(min(costs))]
-        trials = (
-            f"{n} {cost * 1e3:.3g} ms" for (n, _), cost in zip(candidates, costs, strict=True)
+        costs: dict[str, float] = {}
+        for name, passes in candidates.items():
+            with _noting(faults, f"the {name} path"):
+                probe.check(partial(self._run, passes))
+                costs[name] = self._cost(passes, probe) if len(candidates) > 1 else 0
+            passes.release()
+            torch.cuda.empty_cache()
+
+        reasons = faults
+        if costs:
+            quickest = min(costs, key=costs.__getitem__)
+            self.path, self._passes = quickest.split()[-1], candidates[quickest]
+            trials = ", ".join(f"{name} {cost * 1e3:.3g} ms" for name, cost in costs.items())
+            if len(costs) > 1:
+                reasons = [f"quickest a variant of {trials}", *faults]
+        self.reason = "; ".join(reasons) or (
+            "a mask reaches everything" if asked == "auto" else "as asked"
         )
-        return name, passes, f"quickest a variant of {', '.join(trials)}"
+        if faults:
+            log.warning("Taking the %s path: %s", self.path, self.reason)
 
-    def _candidates(self, model: nn.Module, image: Tensor, asked: str) -> list[tuple[str, Passes]]:
-        graph = capture(model, [image.repeat(2, 1, 1, 1)])
+    def _candidates(self, graph: fx.Graph, asked: str, faults: list[str]) -> dict[str, Passes]:
         fuse(graph, self._dtype)
-        candidates: list[tuple[str, Passes]] = []
+        candidates: dict[str, Passes] = {}
         if asked != "dense":
-            stages = lower(graph, self.grid, tf32=self.arithmetic == "tf32")
-            cuts = [len(stages)] if asked == "sparse" else _cuts(stages)
-            for cut in cuts:
-                passes = SparsePasses(stages[:cut], self.grid, self.device, self._dtype)
-                candidates.append(("sparse", passes))
+            with _noting(faults, "the sparse path"):
+                stages = lower(graph, self.grid, tf32=self.arithmetic == "tf32")
+                for cut in [len(stages)] if asked == "sparse" else _cuts(stages):
+                    name = "sparse" if cut == len(stages) else "partly sparse"
+                    candidates[name] = SparsePasses(
+                        stages[:cut], self.grid, self.device, self._dtype
+                    )
         if asked != "sparse":
             network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)])
             batch = runtime.dense_batch(self.device, largest_activation(list(graph.nodes)))
-            candidates.append(("dense", WholePasses(lambda x: network(x)[0], self.grid, batch)))
+            candidates["dense"] = WholePasses(lambda x: network(x)[0], self.grid, batch)
         return candidates
 
-    def _cost(self, passes: Passes, image: Tensor, patch: Tensor) -> float:
+    def _cost(self, passes: Passes, probe: Probe) -> float:
         """Seconds a variant, on about one full batch."""
+        image, patch = probe.images[:1], probe.patches[:1]
         positions = self.grid.spread_order[: passes.batch]
         count = passes.batch // len(positions)
         inputs = image.expand(count, -1, -1, -1), patch.expand(count, -1, -1, -1)
@@ -207,14 +214,18 @@ class MaskedForward:
 
 
 @contextmanager
-def _giving_up(work: str) -> Iterator[None]:
-    """A fault of the engine's own, such as a kernel that fails to compile, means the plain path."""
+def _noting(faults: list[str], subject: str) -> Iterator[None]:
+    """A fault, such as a kernel that fails to compile, ends the block and is put into words."""
     try:
         yield
-    except (BmcError, CaptureError):
+    except BmcError:
         raise
+    except CaptureError as error:
+        faults.append(f"{subject} cannot be captured ({error})")
+    except MismatchError as error:
+        faults.append(f"{subject} {error}")
     except Exception as error:
-        raise MismatchError(f"{work} raised {error!r:.200}") from error
+        faults.append(f"{subject} raised {error!r:.200}")
 
 
 def _cuts(stages: Sequence[Stage]) -> list[int]:

@@ -58,12 +58,15 @@ def in_float32(network: nn.Module) -> nn.Module:
     return network if dtypes <= {torch.float32} else copied(network).float()
 
 
+def ruled_out(scores: Tensor) -> Tensor:
+    """For [..., classes]. Some networks rule a class out with -inf or -1e9."""
+    return scores <= scores.amax(-1, keepdim=True) - 1e4
+
+
 def relative_error(found: Tensor, expected: Tensor) -> float:
     """The largest difference over the largest score, for [..., classes]."""
-    # Some networks rule a class out with -inf or -1e9. It need only stay ruled out, and is left out
-    # of the scale, where it would make every error look small.
-    floor = expected.amax(-1, keepdim=True) - 1e4
-    ruled_out = (expected <= floor) & (found <= floor)
-    difference = (found - expected).masked_fill(ruled_out | (found == expected), 0)
-    largest = expected.masked_fill(ruled_out | expected.isinf(), 0).abs().max()
+    # A class that is ruled out need only stay so. In the scale, it would make every error small.
+    ignored = ruled_out(expected) & ruled_out(found)
+    difference = (found - expected).masked_fill(ignored | (found == expected), 0)
+    largest = expected.masked_fill(ignored | expected.isinf(), 0).abs().max()
     return float(difference.abs().max() / largest.clamp(min=1e-30))

@@ -17,6 +17,9 @@ class WholePasses:
     batch: int
     """Variants per call of the network."""
 
+    def release(self) -> None:
+        """It holds no memory between calls."""
+
     def __call__(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> Tensor:
         """Images and patches → [N, positions, outputs]."""
         device = images.device

@@ -49,8 +49,8 @@ class SparsePasses:
         fitting = working_memory(device) // (self.buffers.values_per_variant * dtype.itemsize + 1)
         self.batch = min(max(16, fitting), MOST_VARIANTS.get(device.type, 128))
         """Variants per block."""
-        self._allocated = 0
         self._patch_size = torch.Size()
+        self.release()
 
     def __call__(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> Tensor:
         """Images and patches → [N, positions, outputs]."""
@@ -69,15 +69,20 @@ class SparsePasses:
             done += count
         return torch.cat(outputs)
 
-    def _allocate(self) -> None:
-        # Frees the old buffers before new ones are made.
+    def release(self) -> None:
+        """Free the buffers, tables and recordings. The next call makes them again."""
+        self._allocated = 0
         self.places: dict[Stage, tuple[Tensor, int, int]] = {}
         self.programs: dict[tuple[int, tuple[int, ...]], Program] = {}
         # Empty, or the number of images whose clean maps the buffers now hold.
         self.held: set[int] = set()
+        self.recorder: Recorder | None = None
+
+    def _allocate(self) -> None:
+        self.release()
         self.recorder = Recorder(self.device) if self.device.type == "cuda" else None
-        # The unmasked images' maps may take at most as much memory as the masked variants' do.
-        room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image
+        # The unmasked images' maps may take at most half as much memory as the masked variants' do.
+        room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image // 2
         self.most_images = max(1, min(room, self.batch // 8))
         self.places = self.buffers.allocate(self.most_images, self.batch, self.device, self.dtype)
         self._allocated = self.batch

@@ -15,6 +15,7 @@ from bmc import runtime
 from bmc.draws import pixel_identity
 from bmc.engine import networks
 from bmc.engine.belongings import is_library
+from bmc.engine.forward import require_path
 from bmc.engine.grid import require_count
 from bmc.engine.turns import NETWORK_LOCK
 from bmc.engine.whole import WholeForward
@@ -77,6 +78,8 @@ class Method(ABC):
         device: `auto`, `cpu`, `cuda` or `cuda:N`. By default, the network's own.
         precision: `fp32`, `bf16` or `fp16`.
         batch_size: The most inputs in one call of the network.
+        path: The engine's: `auto`, `sparse`, `dense`, or `plain` for the network as it is.
+        emulate: Allow a half precision that the device lacks, though it is far slower.
     """
 
     name: ClassVar[str]
@@ -100,6 +103,8 @@ class Method(ABC):
         device: str | torch.device | None = None,
         precision: str = "fp32",
         batch_size: int | None = None,
+        path: str = "auto",
+        emulate: bool = False,
     ) -> None:
         if not isinstance(classifier, Classifier):
             raise BmcError(
@@ -111,7 +116,8 @@ class Method(ABC):
         self.classifier, self.seed = classifier, seed
         self.device = resolve_device(device or networks.device_of(classifier.network))
         self.precision, self.batch_size = precision, batch_size
-        runtime.arithmetic(precision, self.device)  # refuses an unknown precision
+        self.engine_path = require_path(path)
+        runtime.require_precision(precision, self.device, require_flag("emulate", emulate))
         self.provenance: dict[str, str] = {}
         """How it runs, once prepared."""
         self._prepared_for: tuple | None = None
@@ -168,6 +174,7 @@ class Method(ABC):
             return settings
         alone = copy.copy(self)
         vars(alone).update(classifier=None, batch_size=None, seed=None, precision=None)
+        del alone.engine_path
         return settings | {"code": settings_digest(alone, {})[:8]}
 
     def _beyond_defaults(self, settings: Mapping[str, Any]) -> dict[str, Any]:

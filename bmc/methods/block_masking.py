@@ -99,6 +99,9 @@ class BlockMasking(Method):
             self.precision,
             channels=self.classifier.preprocessing.channels,
             batch_size=self.batch_size,
+            path=self.engine_path,
+            emulate=True,  # or the constructor would have refused it
+            normalise=self.classifier.preprocessing.normalise,
         )
         self.provenance = {"path": self.forward.path, "reason": self.forward.reason}
         self._rounds = [(spots, torch.tensor(spots, device=self.device)) for spots in self._plan()]

@@ -14,6 +14,7 @@ from bmc.draws import generator
 from bmc.engine import networks
 from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError
+from bmc.engine.checking import probe_pixels
 from bmc.engine.grid import require_count
 from bmc.engine.splitting import Split, split_before_second_input
 from bmc.engine.turns import NETWORK_LOCK
@@ -67,8 +68,17 @@ class MCDropout(Method):
     def _prepare(self, network: nn.Module) -> None:
         sampled = WithDropout(network, self._placed[1], self.rate, self.seed)
         preprocessing = self.classifier.preprocessing
-        shape = (2, preprocessing.channels, *preprocessing.size)
-        images = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(self.device)
+        batch = runtime.guessed_batch(self.device, preprocessing.size)
+        self._split = Split(lambda x: [x.contiguous()], _whole(sampled), batch, batch)
+        self.provenance = {"path": "plain", "reason": "as asked"}
+        if self.engine_path != "plain":
+            self._share_early_layers(sampled)
+        self._batch = self._capped(self._split.rest_batch)
+
+    def _share_early_layers(self, sampled: WithDropout) -> None:
+        preprocessing = self.classifier.preprocessing
+        pixels = probe_pixels(preprocessing.channels, preprocessing.size)
+        images = preprocessing.normalise(pixels.to(self.device)).contiguous()
         draws = self._draws(["first", "second"])[:, 0]
         try:
             with left_as_found(sampled), networks.evaluating(sampled):
@@ -76,11 +86,8 @@ class MCDropout(Method):
             self.provenance = {"path": "shared", "reason": "layers before dropout run once"}
         except Exception as error:  # whole passes will show a fault of the network's own
             cause = str(error) if isinstance(error, CaptureError) else f"{error!r:.200}"
-            self.provenance = {"path": "plain", "reason": f"the network cannot be split ({cause})"}
+            self.provenance["reason"] = f"the network cannot be split ({cause})"
             log.warning("MC dropout makes whole passes: %s", self.provenance["reason"])
-            batch = runtime.guessed_batch(self.device, preprocessing.size)
-            self._split = Split(lambda x: [x.contiguous()], _whole(sampled), batch, batch)
-        self._batch = self._capped(self._split.rest_batch)
 
     def _draws(self, ids: Sequence[str]) -> Tensor:
         """[images, passes, sites, 2]. Fewer passes are a prefix of more."""

@@ -140,6 +140,8 @@ def two_gpus(monkeypatch):
     """Records the jobs that would start, since there may be no GPU to run them."""
     started = []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", list)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     monkeypatch.setattr(devices, "run_job", lambda job: started.append(job) or 0.0)
     monkeypatch.setattr(devices, "_run_side_by_side", lambda jobs: started.extend(jobs) or 0.0)

@@ -139,7 +139,7 @@ def test_winograd_tiles_at_borders_and_across_chunks(size, precision, limit, mon
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 128, 1), Residual(128), nn.Conv2d(128, 128, 3), nn.Flatten()]
     network = randomised(nn.Sequential(*layers), size)
-    forward = sparse(network, size, 3, 2, precision=precision)
+    forward = sparse(network, size, 3, 2, precision=precision, emulate=True)
     if not any(isinstance(s.operation, WinogradConvolution) for s in forward._passes.stages):
         pytest.skip(f"oneDNN lacks {precision} on this processor")
     assert error_of(forward, network, count=2) < limit

@@ -63,7 +63,7 @@ def test_every_path_is_exact_and_a_snapshot(path, device):
 @pytest.mark.parametrize(("precision", "limit"), [("bf16", 3e-2), ("fp16", 4e-3)])
 def test_half_precisions(precision, limit, device):
     network = small_network().to(device)
-    forward = prepared(network, precision=precision, path="sparse")
+    forward = prepared(network, precision=precision, path="sparse", emulate=True)
     assert forward.path == "sparse"
     assert 1e-5 < error_of(forward, network, count=2) < limit
 
@@ -107,14 +107,6 @@ def test_a_damaged_index_table_fails_the_comparison(monkeypatch):
     assert error_of(forward, small_network()) > 1e-2
 
 
-def test_a_damaged_index_table_is_caught_when_preparing(monkeypatch, caplog):
-    damage_the_tables(monkeypatch)
-    forward = prepared(small_network())
-    assert forward.path == "plain"
-    assert "the sparse path is off by" in forward.reason and forward.reason in caplog.text
-    assert error_of(forward, small_network()) < 1e-4
-
-
 def test_a_network_that_cannot_be_captured(capfd):
     network = small_network(middle=DataDependent())
     forward = prepared(network)
@@ -123,16 +115,9 @@ def test_a_network_that_cannot_be_captured(capfd):
     assert "def forward" not in "".join(capfd.readouterr())
 
 
-@pytest.mark.parametrize("step", ["lower", "MaskedForward._cost"])
-def test_a_fault_while_building_or_timing_means_the_plain_path(step, monkeypatch):
-    monkeypatch.setattr(f"bmc.engine.forward.{step}", lambda *_, **__: 1 / 0)
-    forward = prepared(small_network())
-    assert forward.path == "plain" and "ZeroDivisionError" in forward.reason
-    assert error_of(forward, small_network()) < 1e-4
-
-
 def test_buffers_are_freed_without_the_garbage_collector():
     forward = prepared(small_network(), path="sparse")
+    forward(*inputs_for(forward))
     buffers = [weakref.ref(buffer) for buffer, _, _ in forward._passes.places.values()]
     gc.disable()
     try:

@@ -27,7 +27,7 @@ def test_in_the_interpreter(precision, limit, monkeypatch):
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 40, 3, 2), nn.ReLU6(), Residual(40), nn.Conv2d(40, 136, 1), nn.Flatten()]
     network = randomised(nn.Sequential(*layers), (9, 11))
-    forward = bmc.MaskedForward(network, (9, 11), 3, 4, precision, path="sparse")
+    forward = bmc.MaskedForward(network, (9, 11), 3, 4, precision, path="sparse", emulate=True)
     assert forward.path == "sparse", forward.reason
     kinds = {type(stage.operation) for stage in forward._passes.stages[1:]}
     assert kinds == {triton_convolution.TritonConvolution}

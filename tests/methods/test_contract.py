@@ -60,7 +60,7 @@ def test_an_overflow_is_an_error(method):
     with torch.no_grad():
         network[1].weight *= 1e5
     with pytest.raises(bmc.BmcError, match=r"NaN or infinite outputs for a.*fp16"):
-        method(small_classifier(network), precision="fp16")(pixels(1), ["a"])
+        method(small_classifier(network), precision="fp16", emulate=True)(pixels(1), ["a"])
 
 
 @every_method
