@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 # Largest difference over largest logit that a fast path may show against the plain network.
-ALLOWED_ERROR = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2e-2, "bf16": 1.5e-1}
+# Beyond float32 these are nearly three times MobileNetV3's, which rounds worst of those tried.
+ALLOWED_ERROR = {"fp32": 1e-4, "tf32": 3e-2, "fp16": 3e-2, "bf16": 2e-1}
 
 
 def device_of(network: nn.Module) -> torch.device:
