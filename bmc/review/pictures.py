@@ -18,7 +18,7 @@ def thumbnail(image: Image.Image) -> str:
     is_small = max(image.size) <= SIDE // 4
     options = {"format": "png"} if is_small else {"format": "webp", "quality": 65, "method": 2}
     content = io.BytesIO()
-    image.save(content, **options)  # type: ignore[arg-type]
+    image.save(content, **options)
     return f"data:image/{options['format']};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
