@@ -10,6 +10,8 @@ from bmc.calibration import selection
 from bmc.calibration.selection import FITTING_CORRUPTIONS
 from bmc.errors import BmcError
 from bmc.prediction import Prediction
+from bmc.scores import Score
+from bmc.scores.cards import require_fed
 from bmc.scores.formulas import Logistic, Temperature, require_both_outcomes
 from bmc.scores.score_files import KINDS, FittedScore, binding, image_digest
 from bmc.scores.statistics import OF_DISTRIBUTION, OF_MASKING, statistics
@@ -31,7 +33,7 @@ def fit_score(
     if kind not in KINDS:
         raise BmcError(f"kind is one of {', '.join(KINDS)}, not {kind!r}.")
     store, where = Store(out), where or {}
-    return fit_formula(store, only_series(store, KINDS[kind], where), kind, clean_only, where)
+    return fit_formula(store, _only_series(store, KINDS[kind], where), kind, clean_only, where)
 
 
 def fit_formula(
@@ -81,7 +83,13 @@ def fit_formula(
     )
 
 
-def only_series(store: Store, method: str, where: Mapping[str, str]) -> Series:
+def series_for(store: Store, score: Score, where: Mapping[str, str]) -> Series:
+    """The one run that bmc-score would repeat for this score."""
+    require_fed([score], [series.card for series in store.series()])
+    return _only_series(store, (*score.methods, "vanilla")[0], where)
+
+
+def _only_series(store: Store, method: str, where: Mapping[str, str]) -> Series:
     # Series that differ in α alone share their key, and α plays no part in a fit.
     chosen = selection.chosen_series(store, where)
     found = list({(one.dataset, one.keys): one for one in chosen if one.method == method}.values())

@@ -71,7 +71,7 @@ def _sample(store: Store, series: Series, score: Score, ids: list[str]) -> Sampl
     found = np.concatenate([part.ids for part in parts])
     # In the ids' order, so that the file does not depend on how the store is divided.
     references = Prediction.joined([part.prediction for part in parts]).take(np.argsort(found))
-    measure = Strangeness.fit(references, score(references))
+    measure = Strangeness.fit(references)
 
     def numbers(prediction: Prediction, truth: np.ndarray) -> dict[str, np.ndarray]:
         return Sample.numbers(measure, prediction, score(prediction), truth.clip(0))

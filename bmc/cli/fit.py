@@ -17,14 +17,13 @@ from pathlib import Path
 
 from bmc import scores
 from bmc.calibration import FittedScore
-from bmc.calibration.fitting import fit_score, only_series
+from bmc.calibration.fitting import fit_score, series_for
 from bmc.calibration.rule_fitting import RuleFit, fit_rules
 from bmc.cli.exits import plain_errors
 from bmc.cli.fit_images import fit_on_images
 from bmc.cli.score_options import add_scoring_flags, as_path, require_writable
 from bmc.decisions import Goals
 from bmc.errors import BmcError
-from bmc.scores.cards import require_fed
 from bmc.scores.registry import find_ready
 from bmc.scores.score_files import KINDS
 from bmc.store import Store
@@ -87,9 +86,7 @@ def _check_output(out: Path) -> None:
 
 def _rules_from_store(options: Namespace, goals: Goals) -> "RuleFit":
     store, score = Store(options.source), find_ready(options.score or scores.DEFAULT)
-    require_fed([score], [series.card for series in store.series()])
-    series = only_series(store, (*score.methods, "vanilla")[0], dict(options.where))
-    return fit_rules(store, series, score, goals)
+    return fit_rules(store, series_for(store, score, dict(options.where)), score, goals)
 
 
 def _summary(fit: "RuleFit | FittedScore") -> list[str]:

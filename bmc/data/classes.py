@@ -62,7 +62,8 @@ def check_numbered_folders(folders: Collection[str], model: ModelClasses, where:
             raise BmcError(
                 f"The folder {folder} in {where} is the model's output {folder} by its number, but "
                 f"{position} if training sorted the folders as text (0, 1, 10, 2), as ImageFolder "
-                "does. List the folders in the order of the outputs: model.class_names=FILE."
+                "does. List the folders in the order of the outputs: model.class_names=FILE, or "
+                "--class-names FILE."
             )
 
 
@@ -129,7 +130,8 @@ def _advice(label: str, model: ModelClasses) -> str:
     indices = f"indices from 0 to {model.num_classes - 1}"
     if not model.class_names:
         return (
-            f"The model has no class names: give them (model.class_names=FILE), or use {indices}."
+            "The model has no class names: give them (model.class_names=FILE or --class-names "
+            f"FILE), or use {indices}."
         )
     near = difflib.get_close_matches(label, model.class_names, n=1)
     guess = f"Did you mean {near[0]!r}? " if near else ""

@@ -15,7 +15,7 @@ from bmc.data.publications import some
 from bmc.data.settings import as_path
 from bmc.errors import BmcError, MissingError
 
-_LAYOUT = "dataset.root is a folder with one subfolder a class, or a CSV file of path and label."
+_LAYOUT = "Give a folder with one subfolder a class, or a CSV file of path and label."
 
 
 class Folder(Benchmark):
@@ -92,7 +92,8 @@ class Folder(Benchmark):
         if not any((self.root / file).exists() for file in listed):
             raise MissingError(
                 f"None of the images in {table} exists, starting with {self.root / min(listed)}. "
-                "Name the folder that its paths start at: dataset.root=DIR dataset.labels=FILE."
+                "Name the folder that its paths start at: dataset.root=DIR dataset.labels=FILE, or "
+                "bmc-fit DIR --labels FILE."
             )
         first: dict[str, str] = {}  # real path: the first name that the table gives it
         for file, label in listed.items():

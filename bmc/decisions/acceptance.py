@@ -20,7 +20,7 @@ STARTS = (0.1, 0.3, 0.6)
 
 def candidates(confidence: np.ndarray) -> np.ndarray:
     """One threshold for each of `SHARES`, from other images than those that test them."""
-    return np.append(np.quantile(confidence, 1 - SHARES[:-1]), np.finfo(float).min)
+    return np.append(np.quantile(confidence, 1 - SHARES[:-1]), np.finfo(np.float32).min)
 
 
 def threshold(
@@ -83,7 +83,8 @@ def images_needed(
 ) -> int | None:
     """About how many images like these would prove the bound; None if no number would."""
     accepted, errors = _counts(thresholds, confidence, correct)
-    rates = errors / accepted.clip(1)
+    # Drawn toward the bound by one error's worth of images, since a small sample may be lucky.
+    rates = (errors + 1) / (accepted + 1 / max_error)
     for count in np.ceil(len(confidence) * np.geomspace(1.25, 1e4, 100)):
         kept = np.rint(count * SHARES).astype(int)
         wrong = np.ceil(kept * rates).astype(int)

@@ -115,6 +115,21 @@ class Rules:
     fitting: Mapping[str, list[float]]
     """Confidence and strangeness of some fitting images."""
 
+    def __post_init__(self) -> None:
+        goals = self.goals
+        limits = [self.most_strangeness]
+        for goal, limit in (
+            (goals.max_error, self.least_confidence),
+            (goals.coverage, self.least_log_prob),
+        ):
+            if (goal is None) != (limit is None):
+                raise ValueError("a goal lacks its limit, or a limit its goal")
+            limits.append(limit or 0)
+        if not np.isfinite(
+            [*limits, *self.fitting["confidence"], *self.fitting["strangeness"]]
+        ).all():
+            raise ValueError("a value is not a finite number")
+
     @classmethod
     def fit(cls, goals: Goals, sample: "Sample") -> "Rules":
         """Raises `BmcError` if the sample is too small for the goals, and says what would do."""
@@ -138,10 +153,10 @@ class Rules:
         return cls(goals, sample.measure, most_strangeness, least_confidence, least_log_prob, kept)
 
     def __call__(self, prediction: Prediction, confidence: np.ndarray) -> Decisions:
-        strangeness = self.strangeness(prediction, confidence)
+        strangeness = self.strangeness(prediction)
         sets = None
         if self.least_log_prob is not None:
-            sets = list(map(self._set, prediction.label.tolist(), prediction.log_probs))
+            sets = _sets(prediction, self.least_log_prob)
         unknown = strangeness > self.most_strangeness
         return Decisions(self.accepted(confidence, strangeness), sets, unknown, strangeness)
 
@@ -150,10 +165,6 @@ class Rules:
         if self.least_confidence is None:
             return None
         return (confidence >= self.least_confidence) & (strangeness <= self.most_strangeness)
-
-    def _set(self, label: int, log_probs: np.ndarray) -> list[int]:
-        members = np.flatnonzero(log_probs.clip(LOWEST) >= self.least_log_prob)
-        return list(dict.fromkeys([label, *members[np.argsort(-log_probs[members])].tolist()]))
 
     def look_unlike(self, confidence: np.ndarray, strangeness: np.ndarray) -> bool:
         """Whether these images, as a whole, are drawn otherwise than the fitting ones."""
@@ -188,7 +199,7 @@ class Rules:
         try:
             parts = {"goals": Goals(**content["goals"])}
             return cls(**{**content, **parts, "strangeness": Strangeness(**content["strangeness"])})
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError, BmcError) as error:
             raise BmcError(f"The file's rules are damaged ({error}). Fit anew.") from error
 
 
@@ -215,7 +226,7 @@ class Sample:
         """The last four fields, for some of the images."""
         return {
             "confidence": confidence,
-            "strangeness": measure(prediction, confidence),
+            "strangeness": measure(prediction),
             "correct": prediction.label == truth,
             "log_prob_of_truth": prediction.log_probs[np.arange(len(truth)), truth].clip(LOWEST),
         }
@@ -224,8 +235,17 @@ class Sample:
     def of(cls, prediction: Prediction, confidence: np.ndarray, truth: np.ndarray) -> "Sample":
         """From images that are in memory."""
         first = np.arange(len(truth)) < cls.references(len(truth))
-        measure = Strangeness.fit(prediction.take(first), confidence[first])
+        measure = Strangeness.fit(prediction.take(first))
         return cls(measure, first, **cls.numbers(measure, prediction, confidence, truth))
+
+
+def _sets(prediction: Prediction, least_log_prob: float) -> list[list[int]]:
+    """The predicted class is always a member, so that no set is empty."""
+    log_probs = prediction.log_probs.clip(LOWEST)
+    log_probs[np.arange(len(log_probs)), prediction.label] = np.inf
+    sizes = (log_probs >= least_log_prob).sum(axis=1)
+    ranked = np.argsort(-log_probs, axis=1, kind="stable")
+    return [classes[:size].tolist() for classes, size in zip(ranked, sizes, strict=True)]
 
 
 def _threshold(goals: Goals, sample: Sample, rows: np.ndarray) -> float:

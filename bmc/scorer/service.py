@@ -109,8 +109,7 @@ class Scorer:
         Raises:
             UnreadableImageError: It names the image.
         """
-        is_array = hasattr(images, "shape") and not hasattr(images, "index")  # as a Series has
-        is_one = np.ndim(images) < 4 if is_array else isinstance(images, str | bytes)  # type: ignore[arg-type]
+        is_one = isinstance(images, str | bytes) or getattr(images, "ndim", None) in (2, 3)
         many: Any = [images] if is_one or not isinstance(images, Iterable) else images
         pixels = itertools.starmap(self._pixels, enumerate(many))
         batches = itertools.batched(pixels, IMAGES_AT_ONCE)

@@ -14,14 +14,8 @@ import bmc
 from bmc.cli import fit as fit_command
 from bmc.cli import score as score_command
 from bmc.data.cifar10 import test_set as cifar10_test_set
+from tests.support.fitting import TINY, bmc_score
 from tests.support.runs import CLASSES, bmc_run, image_folder, random_pixels, tiny_classifier
-
-TINY = "tests.support.runs:tiny_classifier"
-
-
-def bmc_score(*arguments, model=TINY):
-    flags = ["--model", model, "--device", "cpu", *map(str, arguments)]
-    score_command.main(flags)
 
 
 @pytest.fixture
@@ -168,6 +162,14 @@ def test_maps_are_drawn_for_the_least_trusted_or_the_chosen_and_never_scored(pho
     bmc_score(photos, "--explain", (photos / "cat/5.png").absolute())
     assert "6 scored (6 of them" in capsys.readouterr().out
     assert [path.name.split("-")[0] for path in Path("maps").iterdir()] == ["5"]
+
+
+def test_mask_flags_shape_the_maps_of_a_score_that_masks_nothing(photos, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(score_command, "save_sensitivity_picture", lambda *one: drawn.append(one))
+    bmc_score(photos, "--score", "softmax", "--mask", 4, "--budget", 1, "--maps", "maps")
+    assert set(pd.read_csv("scores.csv")["positions"]) == {1}
+    assert [np.isfinite(change).sum() for _, _, change, _ in drawn] == [4 * 4] * 6
 
 
 def test_a_one_channel_network_with_one_logit_and_a_budget(photos):
