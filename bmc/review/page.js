@@ -44,7 +44,7 @@ function card(entry) {
   if (entry.map) {
     made.classList.add("mapped");
     showPicture(part(".map img"), entry.map);
-    part(".span").textContent = `± ${entry.span}`;
+    part(".span").textContent = `± ${entry.span.toFixed(2)}`;
   } else part(".map").remove();
   for (const [name, applies] of Object.entries(DECISIONS)) {
     if (applies(entry)) part(".badges").append(element("span", name, `badge ${name}`));
@@ -55,6 +55,7 @@ function card(entry) {
   else part(".bar").remove();
   made.dataset.decision = entry.decision ?? "";
   part(".classes").append(...classesOf(entry));
+  part(".classes").title = (entry.set ?? entry.next ?? []).map(className).join("\n");
 
   const cut = entry.path.lastIndexOf("/") + 1;
   part(".folder").textContent = entry.path.slice(0, cut);

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -97,28 +98,25 @@ def write_page(path: Path, review: Review) -> None:
 
 
 def _entries(review: Review) -> Iterator[dict[str, Any]]:
-    def picture(row: int) -> str | None:
-        try:
-            return thumbnail(review.image(row))
-        except UnreadableImageError as error:  # it has changed since it was scored
-            say(f"{error}. The page shows it without a picture.")
-            return None
-
     order = review.order()
-    mapped = set(order[: review.maps])
-    with (
-        ThreadPoolExecutor(_THREADS) as threads,
-        progress_bar(total=len(order), desc="Review page", unit="image") as bar,
-    ):
-        for rows in batched(order, _CHUNK):
-            for row, shown in zip(rows, threads.map(picture, rows), strict=True):
-                entry = _entry(review, row) | {"picture": shown}
-                if shown and row in mapped:
-                    pixels, change = review.sensitivity(row)
-                    entry["map"] = thumbnail(overlay(pixels, change))
-                    entry["span"] = f"{colour_span(change):.2f}"
-                yield entry
-                bar.update()
+    for row in progress_bar(order[: review.maps], desc="Sensitivity maps", unit="map"):
+        entry = _entry(review, row)
+        if entry["picture"]:
+            pixels, change = review.sensitivity(row)
+            entry |= {"map": thumbnail(overlay(pixels, change)), "span": colour_span(change)}
+        yield entry
+    others = progress_bar(order[review.maps :], desc="Thumbnails", unit="image")
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for rows in batched(others, _CHUNK):
+            yield from threads.map(partial(_entry, review), rows)
+
+
+def _picture(review: Review, row: int) -> str | None:
+    try:
+        return thumbnail(review.image(row))
+    except UnreadableImageError as error:  # it has changed since it was scored
+        say(f"{error}. The page shows it without a picture.")
+        return None
 
 
 def _entry(review: Review, row: int) -> dict[str, Any]:
@@ -129,6 +127,7 @@ def _entry(review: Review, row: int) -> dict[str, Any]:
         "label": int(review.labels[row]),
         "confidence": f"{cells['confidence']:.3f}",
         "bar": review.is_probability,
+        "picture": _picture(review, row),
     }
     if "decision" in cells:
         entry["decision"] = str(cells["decision"])
