@@ -90,7 +90,9 @@ def tiling(inputs: int, outputs: int, taps: int, element_size: int) -> Tiling:
     """Few distinct tilings, because each costs a compilation."""
     depth = min(max(16, triton.next_power_of_2(inputs)), 128 // element_size)
     columns = min(max(16, triton.next_power_of_2(outputs)), 128)
-    return Tiling(128, columns, depth, 8 if columns == 128 else 4, 3)
+    # With several taps, a step loads row numbers and then the rows. Triton shares the stages out
+    # between those two loads, so it takes five to prefetch as far as three do with one tap.
+    return Tiling(128, columns, depth, 8 if columns == 128 else 4, 3 if taps == 1 else 5)
 
 
 class TritonConvolution(Operation):

@@ -1,5 +1,6 @@
 """The GPU kernel without a GPU: run in Triton's interpreter, and compiled for two generations."""
 
+import re
 import sys
 
 import pytest
@@ -34,17 +35,14 @@ def test_in_the_interpreter(precision, limit, monkeypatch):
     assert error_of(forward, network, count=2) < limit
 
 
-@pytest.mark.parametrize(
-    ("capability", "dtype", "instruction"), [(80, "fp16", "mma.sync"), (90, "fp32", "wgmma")]
-)
-def test_it_compiles_to_tensor_core_instructions(capability, dtype, instruction):
+def compiled_for(capability, dtype, taps, **changes):
     from triton.backends.compiler import GPUTarget
 
     from bmc.engine.triton_convolution import gather_matmul, tiling
 
-    tiles = tiling(256, 256, 9, int(dtype[2:]) // 8)._asdict()
+    tiles = tiling(256, 256, taps, int(dtype[2:]) // 8)._asdict() | changes
     options = {name: tiles.pop(name) for name in ("num_warps", "num_stages", "enable_fp_fusion")}
-    constants = {"ONE_TAP": False, "PRECISION": "tf32" if dtype == "fp32" else "ieee", **tiles}
+    constants = {"ONE_TAP": taps == 1, "PRECISION": "tf32" if dtype == "fp32" else "ieee", **tiles}
     pointers = dict.fromkeys(("source", "weight", "bias", "residual", "target"), f"*{dtype}")
     types = {**pointers, "table": "*i32", "residual_table": "*i32", "low": "fp32", "high": "fp32"}
     names = gather_matmul.arg_names
@@ -55,10 +53,29 @@ def test_it_compiles_to_tensor_core_instructions(capability, dtype, instruction)
         (names.index(n),): [["tt.divisibility", 16]] for n in (*pointers, "inputs", "outputs")
     }
     source = triton.compiler.ASTSource(gather_matmul, signature, constants, aligned)
-    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+
+
+def operand_buffers(compiled):
+    """How many tiles of each operand of the product shared memory holds at once."""
+    rings = re.findall(r"local_alloc.*memdesc<(\d+)x\d+x\d+xf", compiled.asm["ttgir"])
+    return list(map(int, rings))
+
+
+# Hopper's product reads shared memory while it runs, so it needs one more buffer to overlap.
+@pytest.mark.parametrize(
+    ("capability", "dtype", "taps", "instruction", "buffers"),
+    [(80, "fp16", 9, "mma.sync", 2), (80, "fp16", 1, "mma.sync", 2), (90, "fp32", 9, "wgmma", 3)],
+)
+def test_it_compiles_to_a_pipeline_on_tensor_cores(capability, dtype, taps, instruction, buffers):
+    compiled = compiled_for(capability, dtype, taps)
     assert instruction in compiled.asm["ptx"]
-    assert "cp.async" in compiled.asm["ptx"]  # the gather is pipelined
+    assert operand_buffers(compiled) == [buffers, buffers]
     assert compiled.metadata.shared <= 99 * 1024  # the least that these generations offer
+
+
+def test_three_stages_would_not_pipeline_the_gather():
+    assert operand_buffers(compiled_for(80, "fp16", 9, num_stages=3)) == [1, 1]
 
 
 def test_a_triton_that_cannot_start_is_left_out(monkeypatch, caplog):
