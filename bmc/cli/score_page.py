@@ -1,18 +1,19 @@
 """bmc-score's --html: from its results to a review page."""
 
+import math
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from bmc.cli.score_options import require_writable
+from bmc.cli.score_options import RUNNING_FLAGS, require_writable
 from bmc.cli.score_output import decision_lines
 from bmc.cli.scored import Scored
 from bmc.data.decoding import open_image
 from bmc.errors import BmcError
-from bmc.methods.base import Method
 from bmc.methods.block_masking import BlockMasking
+from bmc.models.classifier import Classifier
 from bmc.review import Review, require_fitting, write_page
 from bmc.scorer.maps import position_probs
 from bmc.sensitivity import sensitivity_map
@@ -31,7 +32,7 @@ def check_page(path: Path, count: int) -> None:
 
 def write_review(scored: Scored, options: Namespace) -> None:
     scoring, images, labels = scored.scoring, scored.images, scored.results.prediction.label
-    masking = coarse_masking(scoring.method)
+    masking = _coarse_masking(scoring.classifier, options)
 
     def image(row: int) -> Image.Image:
         return open_image(images.path(row), images.bit_depth)
@@ -56,16 +57,10 @@ def write_review(scored: Scored, options: Namespace) -> None:
     print(f"Wrote {options.html}; open it in a browser.")
 
 
-def coarse_masking(method: Method) -> BlockMasking:
-    """On `method`'s model and device. Noise this large would be an object of its own."""
-    size = method.classifier.preprocessing.size
-    hop = -(-max(size) // HOPS)
-    return BlockMasking(
-        method.classifier,
-        mask=min(2 * hop, *size),
-        hop=hop,
-        fill="mean",
-        device=method.device,
-        precision=method.precision,
-        batch_size=min(MAP_BATCH, method.batch_size or MAP_BATCH),
-    )
+def _coarse_masking(classifier: Classifier, options: Namespace) -> BlockMasking:
+    size = classifier.preprocessing.size
+    hop = math.ceil(max(size) / HOPS)
+    common = {name: vars(options)[name] for name in RUNNING_FLAGS}
+    common["batch_size"] = min(MAP_BATCH, options.batch_size or MAP_BATCH)
+    # A patch of noise this large would be an object of its own.
+    return BlockMasking(classifier, min(2 * hop, *size), hop, fill="mean", **common)

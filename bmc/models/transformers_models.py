@@ -108,12 +108,11 @@ def _loading(name: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # transformers, the hub's client and safetensors have their own.
-        reason = str(error).strip().partition("\n")[0][:300]
+        reason = str(error).strip().partition("\n")[0][:300].rstrip(".")
         if not Path(name).expanduser().is_dir():
             advice += " No folder has that name, so it was looked for on Hugging Face."
         raise MissingError(
-            f"transformers cannot load {name} as an image classifier, without running code that "
-            f"comes with it ({reason}).{advice}"
+            f"Cannot load {name} as one of transformers' own image classifiers ({reason}).{advice}"
         ) from error
 
 
