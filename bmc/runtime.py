@@ -160,8 +160,8 @@ def dense_batch(device: torch.device, largest_activation: int) -> int:
     """Inputs per dense call, given the values in one input's largest activation."""
     if device.type == "cuda":
         return max(1, min(working_memory(device) // (16 * largest_activation), 8192))
-    # Under 8, large layers wait for their weights; over the cache's size, for their inputs.
-    return max(8, min(2**20 // largest_activation, 512))
+    # Under 4, large layers wait for their weights; over the cache's size, for their inputs.
+    return max(4, min(2**20 // largest_activation, 512))
 
 
 def guessed_batch(device: torch.device, size: tuple[int, int]) -> int:

@@ -45,9 +45,9 @@ class Buffers:
         return sum(channels * pixels for (channels, _), pixels in self.slot_pixels.items())
 
     def allocate(
-        self, images: int, variants: int, device: torch.device, dtype: torch.dtype
-    ) -> dict[Stage, tuple[Tensor, int, int]]:
-        """Each stage's buffer, with the first row of its clean maps and of its slot."""
+        self, images: int, variants: int, lanes: int, device: torch.device, dtype: torch.dtype
+    ) -> dict[Stage, tuple[Tensor, int, list[int]]]:
+        """Each stage's buffer, with the first row of its clean maps and of each lane's slot."""
         ends: dict[int, int] = defaultdict(lambda: 1)
 
         def take(channels: int, rows: int) -> int:
@@ -56,7 +56,10 @@ class Buffers:
             return start
 
         clean = {stage: take(stage.channels, images * stage.region.area) for stage in self.stages}
-        slots = {key: take(key[0], variants * pixels) for key, pixels in self.slot_pixels.items()}
+        slots = {
+            key: [take(key[0], variants * pixels) for _ in range(lanes)]
+            for key, pixels in self.slot_pixels.items()
+        }
         buffers = {
             channels: torch.empty(rows, channels, device=device, dtype=dtype)
             for channels, rows in ends.items()

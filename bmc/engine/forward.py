@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, fx, nn
 
 from bmc import runtime
-from bmc.engine import networks
+from bmc.engine import choosing, networks
 from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError, capture
 from bmc.engine.checking import MismatchError, Normalise, Probe, usual_range
+from bmc.engine.choosing import Memo
 from bmc.engine.fusion import extract, fuse, largest_activation, result_of
 from bmc.engine.grid import Grid, require_count
 from bmc.engine.logits import dtype_of, scoring
@@ -26,7 +27,6 @@ log = logging.getLogger(__name__)
 
 Passes = SparsePasses | WholePasses
 PATHS = ("auto", "sparse", "dense", "plain")
-SATURATED = 0.85  # from this share of reached pixels on, whole maps may be quicker
 
 
 def require_path(path: str) -> str:
@@ -146,7 +146,7 @@ class MaskedForward:
         return WholePasses(model, self.grid, min(batch, self._batch_size or batch))
 
     def _choose(self, model: nn.Module, asked: str, normalise: Normalise) -> None:
-        """Take the quickest candidate that passes the check. One at a time holds its buffers."""
+        """Take the best candidate that passes the check, if any does."""
         faults: list[str] = []
         candidates: dict[str, Passes] = {}
         with _noting(faults, "the network's graph"):
@@ -158,28 +158,44 @@ class MaskedForward:
                 probe = Probe(
                     reference, self.grid, self.channels, normalise, self.arithmetic, self.device
                 )
-            candidates = self._candidates(capture(single, [probe.images]), asked, faults)
+            graph = capture(single, [probe.images])
+            candidates = self._candidates(graph, asked, faults)
 
+        memo, reason = None, "as asked"
+        if asked == "auto":
+            reason = "it takes the least work"
+            if len(candidates) > 1 and self.device.type in choosing.TIMED_DEVICES:
+                memo = Memo(graph, self.device, self.grid, self.arithmetic, self._batch_size)
+        if memo and (earlier := memo.read(candidates)):
+            candidates = {earlier: candidates[earlier], **candidates}
+            memo, reason = None, "the quickest in an earlier trial"
+
+        costs = self._tried(candidates, probe, faults, timed=bool(memo)) if candidates else {}
+        if costs:
+            quickest = min(costs, key=costs.__getitem__)
+            self.path, self._passes = quickest.split()[-1], candidates[quickest]
+            if memo and not faults:
+                memo.write(quickest)
+                trials = (f"{name} {cost * 1e3:.3g} ms" for name, cost in costs.items())
+                reason = f"quickest a variant of {', '.join(trials)}"
+        self.reason = "; ".join(faults) or reason
+        if faults:
+            log.warning("Taking the %s path: %s", self.path, self.reason)
+
+    def _tried(
+        self, candidates: dict[str, Passes], probe: Probe, faults: list[str], *, timed: bool
+    ) -> dict[str, float]:
+        """The cost of each sound candidate; unless `timed`, only the first, at a cost of 0."""
         costs: dict[str, float] = {}
         for name, passes in candidates.items():
             with _noting(faults, f"the {name} path"):
                 probe.check(partial(self._run, passes))
-                costs[name] = self._cost(passes, probe) if len(candidates) > 1 else 0
-            passes.release()
+                costs[name] = self._cost(passes, probe) if timed else 0
+            passes.release()  # so that one candidate at a time holds memory
             torch.cuda.empty_cache()
-
-        reasons = faults
-        if costs:
-            quickest = min(costs, key=costs.__getitem__)
-            self.path, self._passes = quickest.split()[-1], candidates[quickest]
-            trials = ", ".join(f"{name} {cost * 1e3:.3g} ms" for name, cost in costs.items())
-            if len(costs) > 1:
-                reasons = [f"quickest a variant of {trials}", *faults]
-        self.reason = "; ".join(reasons) or (
-            "a mask reaches everything" if asked == "auto" else "as asked"
-        )
-        if faults:
-            log.warning("Taking the %s path: %s", self.path, self.reason)
+            if costs and not timed:
+                break
+        return costs
 
     def _candidates(self, graph: fx.Graph, asked: str, faults: list[str]) -> dict[str, Passes]:
         fuse(graph, self._dtype)
@@ -187,7 +203,7 @@ class MaskedForward:
         if asked != "dense":
             with _noting(faults, "the sparse path"):
                 stages = lower(graph, self.grid, tf32=self.arithmetic == "tf32")
-                for cut in [len(stages)] if asked == "sparse" else _cuts(stages):
+                for cut in [len(stages)] if asked == "sparse" else self._cuts(stages):
                     name = "sparse" if cut == len(stages) else "partly sparse"
                     candidates[name] = SparsePasses(
                         stages[:cut], self.grid, self.device, self._dtype
@@ -195,8 +211,15 @@ class MaskedForward:
         if asked != "sparse":
             network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)])
             batch = runtime.dense_batch(self.device, largest_activation(list(graph.nodes)))
-            candidates["dense"] = WholePasses(lambda x: network(x)[0], self.grid, batch)
+            candidates["dense"] = WholePasses(
+                lambda x: network(x)[0], self.grid, batch, in_lanes=True
+            )
         return candidates
+
+    def _cuts(self, stages: Sequence[Stage]) -> list[int]:
+        if self.device.type in choosing.TIMED_DEVICES:
+            return choosing.cuts_to_time(stages)
+        return [cut] if (cut := choosing.cheapest_cut(stages)) > 1 else []
 
     def _cost(self, passes: Passes, probe: Probe) -> float:
         """Seconds a variant, on about one full batch."""
@@ -226,12 +249,6 @@ def _noting(faults: list[str], subject: str) -> Iterator[None]:
         faults.append(f"{subject} {error}")
     except Exception as error:
         faults.append(f"{subject} raised {error!r:.200}")
-
-
-def _cuts(stages: Sequence[Stage]) -> list[int]:
-    """How many stages to run on reached pixels: all, or those before the maps are saturated."""
-    saturated = (i for i, stage in enumerate(stages) if stage.region.share >= SATURATED)
-    return sorted({len(stages), next(saturated, len(stages))} - {0, 1}, reverse=True)
 
 
 def _input_channels(model: nn.Module) -> int:

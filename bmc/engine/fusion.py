@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, fx, nn
 
 from bmc.engine.capture import arguments, aten, constant, data_inputs, operation, shape
-from bmc.engine.layers import RELU, Clamp, Convolution, Linear
+from bmc.engine.layers import CURVES, RELU, Activation, Clamp, Convolution, Linear, on_onednn
 
 
 def fuse(graph: fx.Graph, dtype: torch.dtype) -> None:
-    """Fold BatchNorm, residual sums and clamps into the layers before them, in place.
+    """Fold BatchNorm, residual sums and activations into the layers before them, in place.
 
     A fused layer is a `call_module` node with the layer in `meta["layer"]`. Afterwards the graph
     shares no tensor with the network that it came from.
@@ -40,6 +40,17 @@ def _residual(total: fx.Node, term: fx.Node) -> fx.Node | None:
     if len(others) == 1 and arguments(total)["alpha"] == 1 and shape(others[0]) == shape(term):
         return others[0]
     return None
+
+
+def _activation(node: fx.Node, *, with_curves: bool) -> Activation:
+    """The one that alone reads `node`, if it can be fused; otherwise a clamp that does nothing."""
+    if clamp := _follower(node, "hardtanh"):
+        return Clamp(arguments(clamp)["min_val"], arguments(clamp)["max_val"])
+    named = {"relu": RELU, "relu6": Clamp(0.0, 6.0), **(CURVES if with_curves else {})}
+    follower = _follower(node, *named)
+    if follower is None or arguments(follower).get("approximate", "none") != "none":
+        return Clamp()
+    return named[operation(follower)]
 
 
 def _padding(given: dict[str, Any]) -> Sequence[int] | None:
@@ -83,25 +94,22 @@ def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
     if total and (residual := _residual(total, chain[-1])):
         chain.append(total)
         inputs.append(residual)
-    clamp = Clamp()
-    if activation := _follower(chain[-1], "relu", "relu6", "hardtanh"):
-        limits = arguments(activation)
-        named = {"relu": RELU, "relu6": Clamp(0.0, 6.0)}
-        clamp = named.get(operation(activation)) or Clamp(limits["min_val"], limits["max_val"])
-        chain.append(activation)
+    activation = _activation(chain[-1], with_curves=on_onednn(weight.new_empty(0, dtype=dtype)))
+    if activation != Clamp():
+        chain += chain[-1].users
 
     layer: Callable[..., Tensor]
     if is_linear:
         # Rounding the logits themselves would cost more accuracy than all the layers before.
         is_last = any(user.op == "output" for user in chain[-1].users)
-        linear = Linear(weight.flatten(1), bias, clamp, torch.float32 if is_last else dtype)
+        linear = Linear(weight.flatten(1), bias, activation, torch.float32 if is_last else dtype)
         layer = (
             (lambda maps: linear(maps.flatten(1))[..., None, None]) if is_convolution else linear
         )
     else:
         weight = weight.to(dtype, memory_format=torch.channels_last, copy=True)
         geometry = (pair(given["stride"]), padding, pair(given["dilation"]), given["groups"])
-        layer = Convolution(weight, bias.to(dtype, copy=True), *geometry, clamp)
+        layer = Convolution(weight, bias.to(dtype, copy=True), *geometry, activation)
 
     with node.graph.inserting_before(chain[-1]):
         fused = node.graph.create_node("call_module", f"fused_{node.name}", tuple(inputs))

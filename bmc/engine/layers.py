@@ -1,7 +1,7 @@
-"""Convolutions and linear layers with bias, residual and clamp fused, on oneDNN where it exists."""
+"""Convolutions and linear layers with bias, residual and activation fused, on oneDNN if any."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,7 +28,21 @@ class Clamp(NamedTuple):
         return ("relu", [], "") if self == RELU else ("hardtanh", list(self), "")
 
 
+class Curve(NamedTuple):
+    """An activation that only oneDNN fuses."""
+
+    apply_: Callable[[Tensor], Tensor]
+    post_op: tuple[str, list[float], str]
+
+
+Activation = Clamp | Curve
 RELU = Clamp(0.0)
+CURVES = {
+    "silu": Curve(torch.ops.aten.silu_, ("swish", [], "")),
+    "hardswish": Curve(torch.ops.aten.hardswish_, ("hardswish", [], "")),
+    "sigmoid": Curve(torch.ops.aten.sigmoid_, ("sigmoid", [], "")),
+    "gelu": Curve(torch.ops.aten.gelu_, ("gelu", [], "none")),
+}
 onednn: Any = torch.ops.mkldnn
 
 
@@ -53,7 +67,7 @@ def as_rows(maps: Tensor) -> Tensor:
 
 @dataclass(eq=False)
 class Convolution:
-    """clamp(convolution + bias + residual). It owns its tensors.
+    """activation(convolution + bias + residual). It owns its tensors.
 
     On oneDNN, the first call replaces `weight` with a packed copy, to save its memory.
     """
@@ -64,9 +78,15 @@ class Convolution:
     padding: Sequence[int] = (0, 0)
     dilation: Sequence[int] = (1, 1)
     groups: int = 1
-    clamp: Clamp = field(default_factory=Clamp)
-    _by_shape: dict[torch.Size, Tensor] = field(default_factory=dict)
+    activation: Activation = field(default_factory=Clamp)
+    _by_shape: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
     _by_layout: dict[bytes, Tensor] = field(default_factory=dict)
+
+    @property
+    def clamp(self) -> Clamp:
+        """The activation of a layer that is not on oneDNN."""
+        assert isinstance(self.activation, Clamp)
+        return self.activation
 
     def __call__(
         self, maps: Tensor, residual: Tensor | None = None, in_place: bool = False
@@ -80,39 +100,44 @@ class Convolution:
             )
             if residual is not None:
                 result = residual.add_(result) if in_place else result.add_(residual)
-            return self.clamp.apply_(result)
+            return self.activation.apply_(result)
 
         geometry = (self.padding, self.stride, self.dilation, self.groups)
-        if maps.shape not in self._by_shape:
+        case = (*maps.shape, torch.get_num_threads())
+        if case not in self._by_shape:
             # The layout that oneDNN wants varies with the input's shape, and it converts any
             # other on every call, at up to 30 times the cost of the product.
             unpacked = self.weight.to_dense()
             packed = onednn._reorder_convolution_weight(unpacked, *geometry, maps.shape)
             kind = onednn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self.weight = self._by_shape[maps.shape] = self._by_layout.setdefault(kind, packed)
-        common = (self._by_shape[maps.shape], self.bias, *geometry)
+            self.weight = self._by_shape[case] = self._by_layout.setdefault(kind, packed)
+        common = (self._by_shape[case], self.bias, *geometry)
         if residual is None:
-            return onednn._convolution_pointwise(maps, *common, *self.clamp.post_op)
+            return onednn._convolution_pointwise(maps, *common, *self.activation.post_op)
         # OneDNN can fuse only a ReLU after a residual sum.
-        fused = "relu" if self.clamp == RELU else None
+        fused = "relu" if self.activation == RELU else None
         total = residual if in_place else residual.to(**layout, copy=True)
         onednn._convolution_pointwise_.binary(total, maps, *common, "add", 1.0, fused, [], "")
-        return total if fused else self.clamp.apply_(total)
+        return total if fused else self.activation.apply_(total)
 
 
 class Linear:
-    """clamp(x·Wᵀ + bias). It keeps only its own, packed copy of the weight: VGG's is 400 MB."""
+    """activation(x·Wᵀ + bias). It keeps only its own, packed copy of the weight."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, clamp: Clamp, dtype: torch.dtype) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor, activation: Activation, dtype: torch.dtype
+    ) -> None:
         weight = weight.to(dtype).contiguous()
-        self.bias, self.clamp = bias.to(dtype, copy=True), clamp
+        self.bias, self.activation = bias.to(dtype, copy=True), activation
         self.packed = on_onednn(weight)
         self.weight = onednn._reorder_linear_weight(weight, 256) if self.packed else weight.clone()
 
     def __call__(self, values: Tensor) -> Tensor:
         values = values.to(self.bias.dtype)
         if self.packed:
-            return onednn._linear_pointwise(values, self.weight, self.bias, *self.clamp.post_op)
+            return onednn._linear_pointwise(
+                values, self.weight, self.bias, *self.activation.post_op
+            )
         # Turns autocast off, which would change the dtype chosen above.
         with autocast(values.device, torch.float32):
-            return self.clamp.apply_(F.linear(values, self.weight, self.bias))
+            return self.activation.apply_(F.linear(values, self.weight, self.bias))

@@ -140,17 +140,19 @@ class GatheredConvolution(Operation):
 
     def __init__(self, layer: Convolution, taps: Taps | None, has_residual: bool) -> None:
         self.taps, self.grouped = taps, layer.groups > 1
-        weight, bias, clamp = layer.weight, layer.bias, layer.clamp
+        weight, bias, activation = layer.weight, layer.bias, layer.activation
         self.products_per_row = weight.numel()
         matrix = weight.permute(0, 2, 3, 1).flatten(1)
         self.product: Linear | Convolution
         if self.grouped:  # the windows lie side by side in one strip
             stride = (1, weight.shape[3])
-            self.product = Convolution(weight, bias, stride, groups=layer.groups, clamp=clamp)
+            self.product = Convolution(
+                weight, bias, stride, groups=layer.groups, activation=activation
+            )
         elif has_residual:  # only oneDNN's convolution can add into its output
-            self.product = Convolution(matrix[:, :, None, None], bias, clamp=clamp)
+            self.product = Convolution(matrix[:, :, None, None], bias, activation=activation)
         else:
-            self.product = Linear(matrix, bias, clamp, weight.dtype)
+            self.product = Linear(matrix, bias, activation, weight.dtype)
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
         source, rows, product = sources[0], target.rows, self.product

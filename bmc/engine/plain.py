@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from bmc.engine.grid import Grid, shown
+from bmc.engine.lanes import lane_count, side_by_side
 
 
 @dataclass
@@ -16,6 +18,8 @@ class WholePasses:
     grid: Grid
     batch: int
     """Variants per call of the network."""
+    in_lanes: bool = False
+    """Whether several threads may call the network at once."""
 
     def release(self) -> None:
         """It holds no memory between calls."""
@@ -27,11 +31,15 @@ class WholePasses:
             axis.to(device, non_blocking=True)
             for axis in self.grid.covered(torch.tensor(positions))
         )
-        outputs = []
-        for chunk in torch.arange(len(images) * len(positions), device=device).split(self.batch):
+
+        def run(chunk: Tensor) -> Tensor:
             image, spot = chunk // len(positions), chunk % len(positions)
             variants = images.index_select(0, image)
             each = torch.arange(len(chunk), device=device)[:, None, None]
             variants[each, :, ys[spot], xs[spot]] = shown(patches, image, ys[spot], xs[spot])
-            outputs.append(self.network(variants).float())
-        return torch.cat(outputs).unflatten(0, (len(images), len(positions)))
+            return self.network(variants).float()
+
+        numbers = torch.arange(len(images) * len(positions), device=device)
+        shares = numbers.tensor_split(min(len(numbers), lane_count(device)) if self.in_lanes else 1)
+        jobs = [[partial(run, chunk) for chunk in share.split(self.batch)] for share in shares]
+        return torch.cat(side_by_side(jobs)).unflatten(0, (len(images), len(positions)))

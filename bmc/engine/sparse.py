@@ -1,7 +1,9 @@
 """The fast path: run the clean images once, then recompute only what each mask reaches."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +12,7 @@ from bmc.engine.buffers import Buffers
 from bmc.engine.cuda_graphs import Recorder, Replayed
 from bmc.engine.fusion import extract, largest_activation, needed, result_of
 from bmc.engine.grid import Grid, shown
+from bmc.engine.lanes import lane_count, side_by_side
 from bmc.engine.layers import as_rows
 from bmc.engine.lowering import Stage
 from bmc.engine.operations import Source, Step
@@ -17,6 +20,7 @@ from bmc.engine.regions import Layout, Pixels
 from bmc.runtime import dense_batch, power_of_two_below, working_memory
 
 Program = Callable[[Tensor, Tensor], Tensor]
+Block = Callable[[Tensor], Tensor]
 
 # Index tables are cached for this many variants. Beyond that they are rebuilt on every call, which
 # takes about a tenth longer.
@@ -54,13 +58,13 @@ class SparsePasses:
 
     def __call__(self, images: Tensor, patches: Tensor, positions: Sequence[int]) -> Tensor:
         """Images and patches → [N, positions, outputs]."""
-        if self._allocated != self.batch:
+        if self._allocated != self.batch or self.lanes != lane_count(self.device):
             self._allocate()
         if self._patch_size != patches.shape[2:]:  # a recording holds for one shape
             self._patch_size = patches.shape[2:]
             self.programs.clear()
         positions = tuple(positions)
-        fitting = min(self.batch // len(positions), self.most_images)
+        fitting = min(self.lanes * self.batch // len(positions), self.most_images)
         outputs, done = [], 0
         while done < len(images):
             count = power_of_two_below(min(fitting, len(images) - done))
@@ -72,7 +76,7 @@ class SparsePasses:
     def release(self) -> None:
         """Free the buffers, tables and recordings. The next call makes them again."""
         self._allocated = 0
-        self.places: dict[Stage, tuple[Tensor, int, int]] = {}
+        self.places: dict[Stage, tuple[Tensor, int, list[int]]] = {}
         self.programs: dict[tuple[int, tuple[int, ...]], Program] = {}
         # Empty, or the number of images whose clean maps the buffers now hold.
         self.held: set[int] = set()
@@ -80,11 +84,14 @@ class SparsePasses:
 
     def _allocate(self) -> None:
         self.release()
+        self.lanes = lane_count(self.device)
         self.recorder = Recorder(self.device) if self.device.type == "cuda" else None
         # The unmasked images' maps may take at most half as much memory as the masked variants' do.
         room = self.batch * self.buffers.values_per_variant // self.buffers.values_per_image // 2
         self.most_images = max(1, min(room, self.batch // 8))
-        self.places = self.buffers.allocate(self.most_images, self.batch, self.device, self.dtype)
+        self.places = self.buffers.allocate(
+            self.most_images, self.batch, self.lanes, self.device, self.dtype
+        )
         self._allocated = self.batch
 
     def _program(self, count: int, positions: tuple[int, ...]) -> Program:
@@ -93,10 +100,15 @@ class SparsePasses:
         room = KEPT_VARIANTS.get(self.device.type, 0) - count * len(positions)
         clean = self._layouts(torch.arange(count), None)
         clean_steps, pixels = self._steps(clean), clean[self.stages[0]].rows
-        kept = list(self._blocks(count, positions)) if room >= 0 else None
+        variants = torch.cartesian_prod(torch.arange(count), torch.tensor(positions))
+        shares = variants.tensor_split(min(self.lanes, len(variants)))
+        # A lane builds its own blocks, whose chunks must suit its share of the threads.
+        blocks: Sequence[Iterable[Block]] = list(itertools.starmap(self._blocks, enumerate(shares)))
+        if room >= 0:
+            blocks = side_by_side([[partial(list, lane)] for lane in blocks])
         # What is kept must not refer to `self`. In a cycle, the buffers and graphs of a rejected
         # candidate would wait for the garbage collector, which may run in a recording or a fork.
-        blocks, held = kept or self._blocks(count, positions), self.held
+        held = self.held
 
         def program(images: Tensor, patches: Tensor) -> Tensor:
             rows = as_rows(images).to(pixels.dtype)
@@ -108,24 +120,24 @@ class SparsePasses:
                 for step in clean_steps:
                     step()
                 held.add(count)
-            outputs = [block(patches) for block in blocks]
-            return torch.cat(outputs).unflatten(0, (count, len(positions)))
+            jobs = [(partial(block, patches) for block in lane) for lane in blocks]
+            return torch.cat(side_by_side(jobs)).unflatten(0, (count, len(positions)))
 
-        if kept is None:
-            return program  # too large to cache: its blocks are a generator, which one call uses up
+        if room < 0:
+            return program  # too large to cache: its blocks are generators, which one call uses up
         while sum(images * len(spots) for images, spots in self.programs) > room:
             del self.programs[next(iter(self.programs))]
         recorder = self.recorder
         self.programs[count, positions] = Replayed(program, recorder) if recorder else program
         return self.programs[count, positions]
 
-    def _blocks(self, count: int, positions: Sequence[int]) -> Iterator[Callable[[Tensor], Tensor]]:
-        variants = torch.cartesian_prod(torch.arange(count), torch.tensor(positions))
+    def _blocks(self, lane: int, variants: Tensor) -> Iterator[Block]:
+        """`variants` is [V, 2]: the image and the position of each."""
         for block in variants.tensor_split(math.ceil(len(variants) / self.batch)):
-            yield self._block(*block.unbind(1))
+            yield self._block(lane, *block.unbind(1))
 
-    def _block(self, image: Tensor, position: Tensor) -> Callable[[Tensor], Tensor]:
-        layouts = self._layouts(image, position)
+    def _block(self, lane: int, image: Tensor, position: Tensor) -> Block:
+        layouts = self._layouts(image, position, lane)
         steps = self._steps(layouts)
         masked, image = layouts[self.stages[0]].rows, layouts[self.stages[0]].image
         whole = [(layouts[stage].buffer, _whole_maps(layouts[stage])) for stage in self.frontier]
@@ -145,12 +157,14 @@ class SparsePasses:
 
         return block
 
-    def _layouts(self, image: Tensor, position: Tensor | None) -> dict[Stage, Layout]:
+    def _layouts(
+        self, image: Tensor, position: Tensor | None, lane: int = 0
+    ) -> dict[Stage, Layout]:
         """Without positions, the clean images: variants in which every pixel is reached."""
         layouts, image = {}, image.to(self.device)
         for stage in self.stages:
-            buffer, clean_start, start = self.places[stage]
-            ys, xs = stage.region.ys, stage.region.xs
+            buffer, clean_start, starts = self.places[stage]
+            ys, xs, start = stage.region.ys, stage.region.xs, starts[lane]
             if position is None:
                 ys, xs = (axis.new_ones(len(image), axis.shape[1]) for axis in (ys, xs))
                 start = clean_start

@@ -51,23 +51,23 @@ class TileTransform:
     """Multiplies each tile's rows by one sparse matrix."""
 
     def __init__(self, matrix: Tensor, dtype: torch.dtype) -> None:
-        self.matrix, self.dtype, self.capacity = matrix, dtype, 0
+        self.matrix, self.dtype = matrix, dtype
+        self.tables = self._tables(1)
 
-    def _grow(self, tiles: int) -> None:
+    def _tables(self, tiles: int) -> tuple[Tensor, Tensor, Tensor]:
         outputs, inputs = self.matrix.nonzero().unbind(1)
         tile = torch.arange(tiles)[:, None]
         starts = torch.searchsorted(outputs.contiguous(), torch.arange(len(self.matrix)))
-        self.indices = (tile * self.matrix.shape[1] + inputs).int()
-        self.offsets = (tile * len(inputs) + starts).int()
-        self.weights = self.matrix[outputs, inputs].to(self.dtype).repeat(tiles, 1)
-        self.capacity = tiles
+        indices, offsets = tile * self.matrix.shape[1] + inputs, tile * len(inputs) + starts
+        weights = self.matrix[outputs, inputs].to(self.dtype).repeat(tiles, 1)
+        return indices.int(), offsets.int(), weights
 
     def __call__(self, rows: Tensor) -> Tensor:
         tiles = len(rows) // self.matrix.shape[1]
-        if tiles > self.capacity:
-            self._grow(tiles)
-        indices, offsets = self.indices[:tiles].view(-1), self.offsets[:tiles].view(-1)
-        weights = self.weights[:tiles].view(-1)
+        tables = self.tables  # read once, since another lane may replace them
+        if tiles > len(tables[0]):
+            tables = self.tables = self._tables(tiles)
+        indices, offsets, weights = (table[:tiles].view(-1) for table in tables)
         return F.embedding_bag(indices, rows, offsets, mode="sum", per_sample_weights=weights)
 
 
@@ -75,7 +75,7 @@ class WinogradConvolution(Operation):
     def __init__(self, layer: Convolution, taps: Taps) -> None:
         dtype = layer.weight.dtype
         inputs, kernel, outputs = transforms(POINTS)
-        self.taps, self.clamp = taps, layer.clamp
+        self.taps, self.activation = taps, layer.activation
         self.spread, self.collect = TileTransform(inputs, dtype), TileTransform(outputs, dtype)
         # [outputs, SIDE + 2]: the inputs of a tile that starts at each output
         self.tile_taps = [
@@ -124,7 +124,7 @@ class WinogradConvolution(Operation):
             into = rows[chunk]
             outputs = self.collect(as_rows(products).view(-1, rows.shape[1]))
             torch.index_select(outputs, 0, kept, out=into)
-            self.clamp.apply_(into.add_(residual(chunk)) if residual else into)
+            self.activation.apply_(into.add_(residual(chunk)) if residual else into)
 
         # Chunks end where variants do, so that each fills one run of the target's rows.
         size = table.shape[1] * (buffer[0].nbytes + rows[0].nbytes)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import bmc
+from bmc.engine import choosing
 from bmc.engine import forward as engine
 from bmc.engine import sparse
 from bmc.engine.regions import Layout, Region
@@ -51,6 +52,14 @@ DAMAGES = {
 }
 
 
+@pytest.fixture
+def timed(monkeypatch, tmp_path):
+    """Chooses as on a GPU. Returns the folder of what was chosen."""
+    monkeypatch.setattr(choosing, "TIMED_DEVICES", {"cpu"})
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / "bmc" / "paths"
+
+
 def faint():
     """As in a real network, a mask moves the logits by a small share of the largest."""
     return Finished(lambda logits: logits + 12)
@@ -77,7 +86,7 @@ def test_only_a_broken_engine_is_turned_down(damage, precision, device, monkeypa
         (lambda patch: patch.setattr(sparse.Buffers, "allocate", None), "path raised TypeError"),
     ],
 )
-def test_a_failing_candidate_discards_only_itself(damage, reason, monkeypatch, caplog):
+def test_a_failing_candidate_discards_only_itself(damage, reason, timed, monkeypatch, caplog):
     damage(monkeypatch)
     forward = bmc.MaskedForward(small_network(), 12, 3, 2)
     assert forward.path == "dense"
@@ -85,7 +94,7 @@ def test_a_failing_candidate_discards_only_itself(damage, reason, monkeypatch, c
     assert error_of(forward, small_network()) < 1e-4
 
 
-def test_one_candidate_at_a_time_holds_buffers(monkeypatch):
+def test_one_candidate_at_a_time_holds_buffers(timed, monkeypatch):
     honest, seen, holding = sparse.SparsePasses._allocate, set(), []
 
     def allocate(passes):
@@ -97,6 +106,37 @@ def test_one_candidate_at_a_time_holds_buffers(monkeypatch):
     bmc.MaskedForward(small_network(), 12, 11, 1)
     bmc.MaskedForward(small_network(), 12, 7, 1)
     assert len(seen) > 1 and max(holding) == 1
+
+
+def test_a_trial_is_remembered_but_never_trusted(timed, monkeypatch):
+    def prepared(mask=3):
+        return bmc.MaskedForward(small_network(), 12, mask, 2)
+
+    assert "sparse" in prepared().reason
+    (memo,) = timed.iterdir()
+    for name in ("dense", "sparse"):
+        memo.write_text(name)
+        forward = prepared()
+        assert (forward.path, forward.reason) == (name, "the quickest in an earlier trial")
+    assert prepared(mask=4).reason.startswith("quickest a variant")
+    for damaged in (b"", b"plain", b"\xff\0"):
+        memo.write_bytes(damaged)
+        assert prepared().reason.startswith("quickest a variant")
+    memo.write_text("sparse")
+    flipped_tables(monkeypatch)
+    assert prepared().path == "dense"
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(timed):
+    timed.parent.write_text("a file in the folder's place")
+    assert bmc.MaskedForward(small_network(), 12, 3, 2).reason.startswith("quickest a variant")
+
+
+@pytest.mark.parametrize(("mask", "path"), [(2, "sparse"), (12, "dense")])
+def test_a_cpu_chooses_without_a_clock(mask, path, monkeypatch):
+    monkeypatch.setattr("bmc.runtime.seconds", None)
+    forward = bmc.MaskedForward(small_network(), 12, mask, 2)
+    assert (forward.path, forward.reason) == (path, "it takes the least work")
 
 
 def test_a_method_checks_in_its_networks_input_range():

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -68,10 +69,18 @@ def test_half_precisions(precision, limit, device):
     assert 1e-5 < error_of(forward, network, count=2) < limit
 
 
-def test_auto_times_sparse_against_dense():
-    forward = prepared(small_network())
-    assert "sparse" in forward.reason and "dense" in forward.reason
-    assert error_of(forward, small_network()) < 1e-4
+@pytest.mark.parametrize("threads", [2, 3, 5])
+@pytest.mark.parametrize(("path", "kept"), [("sparse", 4096), ("sparse", 10), ("dense", 0)])
+def test_lanes_give_the_same_and_leave_the_threads_as_found(path, kept, threads, monkeypatch):
+    monkeypatch.setitem(sparse.KEPT_VARIANTS, "cpu", kept)
+    forward, before = prepared(small_network(), path=path, batch_size=8), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        assert error_of(forward, small_network(), count=3) < 1e-4
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(torch.get_num_threads).result() == threads
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_some_positions_in_any_order():
@@ -191,7 +200,8 @@ def test_bad_inputs():
         forward(images, patches, [36])
 
 
-def test_clean_maps_are_reused_for_the_same_pixels_only():
+def test_clean_maps_are_reused_for_the_same_pixels_only(monkeypatch):
+    monkeypatch.setattr(sparse, "lane_count", lambda _: 1)  # the profiler sees one thread
     network = small_network()
     forward, plain = prepared(network, path="sparse"), prepared(network, path="plain")
     images, patches = inputs_for(forward, 2)
