@@ -1,9 +1,13 @@
-"""Time the engine against the plain loop, Captum and torch.compile, interleaved in one run.
+"""Time the engine against the plain loop and its peers, interleaved in one run.
 
     python scripts/benchmark.py resnet50.tv_in1k --photos DIR --precisions fp32 bf16
+    python scripts/benchmark.py vgg16.tv_in1k resnet20=FILE vit_small_patch16_224=random \\
+        --photos DIR --skip captum dense --positions 48 --onnx-python ENVIRONMENT/bin/python
 
-Every contender runs the full grid: mask 20 and hop 10, or mask 3 and hop 1 at 32 px.
-Needs the `benchmark` extra, and a C++ compiler for torch.compile.
+Times are for the full grid: mask 20 and hop 10, or mask 3 and hop 1 at 32 px. The peers are Captum,
+torch.compile (`dense`) and, on a CPU, ONNX Runtime on whole variants. That has no build for Python
+3.15, so it runs in an environment of its own, with onnxruntime and numpy; the exported networks
+are kept in bmc's cache folder. Needs the `benchmark` extra, and a C++ compiler for torch.compile.
 """
 
 import argparse
@@ -18,14 +22,20 @@ import numpy as np
 import pandas as pd
 import torch
 
-KINDS = ("plain", "captum", "dense", "bmc")
+from bmc import runtime
+
+KINDS = ("plain", "captum", "dense", "onnxruntime", "bmc")
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("network", help="any name that bmc.load_classifier takes")
+    parser.add_argument(
+        "networks",
+        nargs="+",
+        help="a name that bmc.load_classifier takes, NAME=FILE or NAME=random",
+    )
     parser.add_argument("--weights", help="a local checkpoint")
     parser.add_argument("--untrained", action="store_true", help="random weights; timm names only")
     parser.add_argument("--photos", type=Path, required=True, help="a folder of images")
@@ -34,25 +44,35 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--precisions", nargs="+", default=["fp32"])
     parser.add_argument("--skip", nargs="+", default=[], choices=["captum", "dense"])
-    parser.add_argument("--out", type=Path, help="a CSV file to add the rows to")
-    return parser.parse_args()
-
-
-def measure(options: argparse.Namespace) -> pd.DataFrame:
-    setup = contenders.Setup(
-        **{name: vars(options)[name] for name in contenders.Setup.__match_args__}
+    parser.add_argument(
+        "--positions",
+        type=int,
+        help="time the plain loop and ONNX Runtime on only this many, and scale up",
     )
+    parser.add_argument("--onnx-python", help="a Python that has onnxruntime")
+    parser.add_argument("--out", type=Path, help="a CSV file to add the rows to")
+    options = parser.parse_args()
+    if options.onnx_python and options.device != "cpu":
+        parser.error("--onnx-python needs --device cpu")
+    if options.positions is not None and options.positions < 1:
+        parser.error("--positions must be 1 or more")
+    return options
+
+
+def measure(setup: contenders.Setup, options: argparse.Namespace) -> pd.DataFrame:
     entries = [
         (kind, precision)
         for kind in KINDS
         for precision in (options.precisions if kind in ("dense", "bmc") else ["fp32"])
-        if kind not in options.skip
+        if kind not in options.skip and (kind != "onnxruntime" or options.onnx_python)
     ]
     plain, tools = entries[0], ("tools", "")  # the last takes the side measurements
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {
-            entry: stack.enter_context(ProcessPoolExecutor(1, spawn, contenders.create, (setup,)))
+            entry: stack.enter_context(
+                ProcessPoolExecutor(1, spawn, contenders.create, (setup, entry[0]))
+            )
             for entry in (*entries, tools)
         }
 
@@ -103,19 +123,25 @@ def add_rows(table: pd.DataFrame, path: Path) -> None:
     pd.concat([*earlier, table]).to_csv(path, index=False, float_format="%.4g")
 
 
+def setup_of(network: str, options: argparse.Namespace) -> contenders.Setup:
+    name, _, weights = network.partition("=")
+    given = {**vars(options), "network": name, "weights": weights or options.weights}
+    given["untrained"] |= weights == "random"
+    return contenders.Setup(*(given[field] for field in contenders.Setup.__match_args__))
+
+
 def main() -> None:
     options = parse()
-    table = measure(options)
-    print(options.network, table.to_string(index=False, float_format="%.3g", na_rep=""), sep="\n")
-    if options.out:
-        table.insert(0, "network", options.network)
-        table["weights"] = "random" if options.untrained else "trained"
-        on_cpu = options.device == "cpu"
-        table["device"] = (
-            f"{torch.get_num_threads()} CPU threads" if on_cpu else torch.cuda.get_device_name()
-        )
-        table[["torch", "images", "rounds"]] = torch.__version__, options.images, options.rounds
-        add_rows(table, options.out)
+    for setup in [setup_of(network, options) for network in options.networks]:
+        table = measure(setup, options)
+        text = table.to_string(index=False, float_format="%.3g", na_rep="")
+        print(setup.network, text, sep="\n", flush=True)
+        if options.out:
+            table.insert(0, "network", setup.network)
+            table["weights"] = "random" if setup.untrained else "trained"
+            table["device"] = runtime.device_name(torch.device(options.device))
+            table[["torch", "images", "rounds"]] = torch.__version__, setup.images, options.rounds
+            add_rows(table, options.out)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """The ways of running every masked variant that `benchmark.py` compares."""
 
+import json
 import os
 import resource
+import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
@@ -18,6 +21,7 @@ from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
 from bmc.engine.plain import WholePasses
 from bmc.engine.winograd import SIDE, WinogradConvolution
+from bmc.files import cache_folder, written_atomically
 from bmc.methods.fills import noise_patch
 
 
@@ -29,6 +33,8 @@ class Setup:
     photos: Path
     images: int
     device: str
+    positions: int | None
+    onnx_python: str | None
 
 
 class Contender:
@@ -43,6 +49,11 @@ class Contender:
         classifier = classifier or bmc.load_classifier(setup.network, weights=setup.weights)
         self.network, preprocessing = classifier.network.to(self.device), classifier.preprocessing
         self.grid = Grid(preprocessing.size, *((3, 1) if preprocessing.size[0] == 32 else (20, 10)))
+        self.setup, self.classifier = setup, classifier
+        # For the contenders whose cost a variant is the same everywhere. A 32 px grid is quick.
+        wanted = None if preprocessing.size[0] == 32 else setup.positions
+        self.sample = sorted(self.grid.spread_order[:wanted])
+        self.positions = range(len(self.grid))
         files, count = image_files([setup.photos]), setup.images
         pixels = [
             torch.tensor(files.pixels(i % len(files), preprocessing.fit)) for i in range(count)
@@ -60,21 +71,32 @@ class Contender:
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
-        return {"preparation_s": time.perf_counter() - start, **facts}
+        return {
+            "preparation_s": time.perf_counter() - start,
+            "positions": len(self.positions),
+            **facts,
+        }
 
     def seconds_an_image(self) -> float:
+        """On the full grid, scaled up from the positions that this contender runs."""
+        return self._seconds() / len(self.images) * len(self.grid) / len(self.positions)
+
+    def _seconds(self) -> float:
         def work() -> None:
             self.logits = self.run()
 
         if hasattr(self, "forward"):  # or the engine would reuse the last round's clean pass
             self.forward(-self.images[:1], self.patches[:1], [0])
-        return runtime.seconds(work, self.device) / len(self.images)
+        return runtime.seconds(work, self.device)
 
     def outcome(self) -> tuple[object, float]:
-        """The last logits, and the peak memory in GB: the GPU's, or else the whole process's."""
+        """The sample's last logits, and the peak memory in GB: the GPU's, or the process's."""
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         peak = torch.cuda.max_memory_reserved() if self.device.type == "cuda" else resident
-        return None if self.logits is None else self.logits.cpu().numpy(), peak / 1e9
+        if self.logits is None:
+            return None, peak / 1e9
+        columns = [self.positions.index(position) for position in self.sample]
+        return self.logits[:, columns].cpu().numpy(), peak / 1e9
 
     def reference(self) -> object:
         """On a GPU, the plain loop once more without TF32; on a CPU it is exact as it is."""
@@ -87,13 +109,13 @@ class Contender:
         """The plain loop's quickest batch size, among powers of two."""
         on_gpu, small = self.device.type == "cuda", self.grid.size[0] == 32
         sizes = {
-            (False, False): (1, 2, 4, 8, 16, 32),
+            (False, False): (1, 2, 4, 8, 16),
             (False, True): (16, 32, 64, 128, 256, 512),
             (True, False): (64, 128, 256, 512),
             (True, True): (512, 1024, 2048, 4096, 8192),
         }[on_gpu, small]
         costs = dict.fromkeys(sizes, float("inf"))
-        for size in sizes * 4:  # in turns, so that a slow spell cannot hide the best size
+        for size in sizes * 3:  # in turns, so that a slow spell cannot hide the best size
             inputs = self.images[:1].repeat(size, 1, 1, 1)
             seconds = runtime.seconds(lambda x=inputs: self.network(x), self.device)
             costs[size] = min(costs[size], seconds / size)
@@ -120,7 +142,8 @@ class Contender:
 
     def _plain(self, precision: str, batch: int) -> dict:
         passes = WholePasses(self.network, self.grid, batch)
-        self.run = lambda: passes(self.images, self.patches, range(len(self.grid)))
+        self.positions = self.sample
+        self.run = lambda: passes(self.images, self.patches, self.positions)
         self._warm_up(passes)
         return {"batch": batch}
 
@@ -184,6 +207,55 @@ class Contender:
         return flops * len(self.grid)
 
 
+class OnnxRuntime(Contender):
+    """Stands in for onnx_peer.py. Its variants are made beforehand, which the others pay for."""
+
+    def _onnxruntime(self, precision: str, batch: int) -> dict:
+        self.positions, self.folder = self.sample, tempfile.TemporaryDirectory()
+        variants = WholePasses(torch.clone, self.grid, batch)(
+            self.images, self.patches, self.sample
+        )
+        np.save(Path(self.folder.name, "variants.npy"), variants.flatten(0, 1).numpy())
+        program = [self.setup.onnx_python, Path(__file__).with_name("onnx_peer.py")]
+        self.peer = subprocess.Popen(
+            [*program, self._exported(), self.folder.name, str(torch.get_num_threads())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        return {**self._answer(), "preparation_s": None}  # most of it is the search for a batch
+
+    def _exported(self) -> Path:
+        """Kept for the next run, since exporting takes longer than measuring."""
+        name = f"{type(self.network).__name__}-{self.classifier.weights_hash}"
+        path = cache_folder() / "onnx" / f"{name}-{self.grid.size[0]}-{torch.__version__}.onnx"
+        if not path.exists():
+            examples = (self.images[:1].repeat(2, 1, 1, 1),)
+            shapes = [{0: torch.export.Dim.DYNAMIC}]
+            program = torch.onnx.export(
+                self.network, examples, dynamic_shapes=shapes, verbose=False
+            )
+            with written_atomically(path) as draft:
+                draft.write_bytes(program.model_proto.SerializeToString())
+        return path
+
+    def _answer(self) -> dict:
+        if not (line := self.peer.stdout.readline()):
+            raise RuntimeError(f"onnx_peer.py failed under {self.setup.onnx_python}; see above")
+        return json.loads(line)
+
+    def _seconds(self) -> float:
+        print(file=self.peer.stdin, flush=True)
+        self.latest = self._answer()
+        return self.latest["seconds"]
+
+    def outcome(self) -> tuple[object, float]:
+        logits = np.load(Path(self.folder.name, "logits.npy"))
+        self.peer.communicate()
+        self.folder.cleanup()
+        return logits.reshape(len(self.images), len(self.sample), -1), self.latest["peak_gb"]
+
+
 def _untrained(name: str) -> bmc.Classifier:
     import timm
 
@@ -200,9 +272,9 @@ def _untrained(name: str) -> bmc.Classifier:
 contender: Contender
 
 
-def create(setup: Setup) -> None:
+def create(setup: Setup, kind: str) -> None:
     global contender
-    contender = Contender(setup)
+    contender = (OnnxRuntime if kind == "onnxruntime" else Contender)(setup)
 
 
 def call(method: str, *arguments: object) -> object:
