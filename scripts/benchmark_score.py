@@ -63,7 +63,8 @@ def measured(contender: str, photos: Path, options: argparse.Namespace) -> tuple
             sys.exit(f"{contender} failed:\n{log.read()}")
         labels = pd.read_csv(out).sort_values("path", ignore_index=True)["label"]
     # Linux counts in kilobytes, and gives the largest of the process and its workers.
-    return {"seconds": seconds, "peak_mb": usage.ru_maxrss / 1024}, labels
+    peak, busy = usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
+    return {"seconds": seconds, "cpu_seconds": busy, "peak_mb": peak}, labels
 
 
 def rows_for(count: int, repeats: int, options: argparse.Namespace) -> list[dict]:
@@ -100,7 +101,7 @@ def main() -> None:
     rows_for(1, 1, options)
     runs = pd.DataFrame(r for n in options.counts for r in rows_for(n, options.repeats, options))
     table = runs.groupby(["photos", "contender"], sort=False).agg(
-        {"seconds": "min", "peak_mb": "max", "same_label": "min"}
+        {"seconds": "min", "cpu_seconds": "min", "peak_mb": "max", "same_label": "min"}
     )
     for base in (name for name in CONTENDERS[:2] if name in options.only):
         seconds = table["seconds"]

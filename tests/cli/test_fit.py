@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 from bmc.calibration import FittedScore
 from bmc.data.cifar10 import test_set as cifar10_test_set
-from tests.support.fitting import bmc_fit, bmc_score, labelled_folder, save_images
+from tests.support.fitting import TINY, bmc_fit, bmc_score, labelled_folder, save_images
 from tests.support.runs import random_pixels, tiny_classifier
 
 GOALS = ["--max-error", 0.2, "--coverage", 0.95]
@@ -156,6 +157,21 @@ def test_damaged_rules_are_refused(fitted, damage):
     Path("fit.json").write_text(json.dumps(content | {"rules": content["rules"] | damage}))
     with pytest.raises(SystemExit, match="rules are damaged"):
         bmc_score(fitted / "new", "--score", "fit.json")
+
+
+def test_the_manuals_examples_run(fitted, capsys):
+    page = (REPOSITORY / "docs/decisions.md").read_text().replace("resnet50.tv_in1k", TINY)
+    Path("val").symlink_to(fitted / "val")
+    Path("photos").mkdir()
+    Image.fromarray(random_pixels(1)[0]).save("photos/cat.jpg")
+    for name, arguments in re.findall(r"^bmc-(fit|score) (.*)", page, re.MULTILINE):
+        {"fit": bmc_fit, "score": bmc_score}[name](*arguments.split())
+    capsys.readouterr()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    name, confidence, decision, *_ = capsys.readouterr().out.split()
+    (row,) = pd.read_csv("scores.csv").itertuples()
+    assert (name, decision) == (row.class_name, row.decision)
+    assert float(confidence) == pytest.approx(row.confidence, abs=1e-5)
 
 
 def test_format_1_still_opens():
