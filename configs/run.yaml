@@ -20,7 +20,7 @@ method:
   rate: 0.1
   placement: auto
   views: 6
-  flip: ${oc.select:dataset.flip,true}
+  flip: ${oc.select:dataset.flip,null} # null: each method decides
   ensemble: false
   every_score: false
 

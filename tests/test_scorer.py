@@ -37,7 +37,7 @@ def assert_same(results, expected):
     ("flags", "options"),
     [
         ([], {}),
-        (["--no-flip"], {"flip": False}),
+        (["--flip"], {"flip": True}),
         (["--score", "softmax", "--mean", 0.4, 0.4, 0.4], {"score": "softmax", "mean": [0.4] * 3}),
         (["--mask", 3, "--seed", 4], {"mask": 3, "seed": 4}),
     ],

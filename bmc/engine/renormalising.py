@@ -11,43 +11,46 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from bmc.engine.networks import evaluating
+
 _NAMES = ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps")
 FEWEST_PIXELS = 16
 """A smaller map has no statistics to speak of."""
+LAYERS = 20
+"""A count and not a share of the depth, since every further layer also disturbs clean images."""
 
 
 class Renormalised(nn.Module):
-    """`network`, with a `share` of the image's statistics in its first BatchNorm and none by its
-    last. Images stay independent of each other, and `network` is not changed.
+    """`network`, with a `share` of the image's statistics in its first BatchNorm, which fades to
+    none over `LAYERS` of them. Images stay independent of each other, and `network` is not changed.
 
     Args:
         network: In evaluation mode.
         share: From 0 to 1.
-        layers: How many BatchNorms a pass meets; see `count_layers`.
     """
 
-    def __init__(self, network: nn.Module, share: float, layers: int) -> None:
+    def __init__(self, network: nn.Module, share: float) -> None:
         super().__init__()
-        self.network, self.share, self.layers = network, share, layers
+        self.network, self.share = network, share
 
     def forward(self, images: Tensor) -> Tensor:
-        with _Mixing(self.share, self.layers):
+        with _Mixing(self.share):
             return self.network(images)
 
 
-def count_layers(run: Callable[[], object]) -> int:
-    """The BatchNorms that `run` meets and that could be renormalised."""
-    with _Mixing(0, 1) as mixing:
-        run()
-    return mixing.met
+def meets_batch_norm(network: nn.Module, images: Tensor) -> bool:
+    """Whether a pass over these images runs a BatchNorm that could be renormalised."""
+    with evaluating(network), _Mixing(0) as mixing:
+        network(images)
+    return mixing.met > 0
 
 
 class _Mixing(TorchFunctionMode):
     """Catches the function and not the module, so it also meets timm's and users' own layers."""
 
-    def __init__(self, share: float, layers: int) -> None:
+    def __init__(self, share: float) -> None:
         super().__init__()
-        self.share, self.layers, self.met = share, layers, 0
+        self.share, self.met = share, 0
 
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
@@ -57,7 +60,7 @@ class _Mixing(TorchFunctionMode):
             maps = given["input"]
             is_map = maps.ndim == 4 and maps.shape[2] * maps.shape[3] >= FEWEST_PIXELS
             if is_map and not given["training"] and given["running_mean"] is not None:
-                share = self.share * (1 - self.met / self.layers)
+                share = self.share * (1 - self.met / LAYERS)
                 self.met += 1
                 if share > 0:
                     return _mixed_batch_norm(given, share)

@@ -21,7 +21,7 @@ class TTA(Method):
     Args:
         classifier: From `load_classifier`.
         views: Passes an image, the plain one included: up to 16, or 8 without `flip`.
-        flip: Whether a mirrored image keeps its class. Digits and text do not.
+        flip: Whether a mirrored image keeps its class, as by default. Digits and text do not.
         **common: As for every `Method`.
     """
 
@@ -29,13 +29,13 @@ class TTA(Method):
     title = "TTA"
 
     def __init__(
-        self, classifier: Classifier, views: int = 6, flip: bool = True, **common: Any
+        self, classifier: Classifier, views: int = 6, flip: bool | None = None, **common: Any
     ) -> None:
         super().__init__(classifier, **common)
         require_count("views", views)
-        self.views, self.flip = views, require_flag("flip", flip)
-        if views > (most := len(all_views(flip))):
-            raise BmcError(f"views must be at most {most} with flip={flip}, not {views}")
+        self.views, self.flip = views, flip is None or require_flag("flip", flip)
+        if views > (most := len(all_views(self.flip))):
+            raise BmcError(f"views must be at most {most} with flip={self.flip}, not {views}")
 
     @property
     def settings(self) -> dict[str, Any]:

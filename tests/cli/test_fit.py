@@ -79,7 +79,7 @@ def test_a_table_and_a_store_give_the_folders_rules(fitted):
     [
         (["--weights", "other.pt"], "weights_hash is"),
         (["--std", 0.2, 0.2, 0.2], "std is"),
-        (["--no-flip"], "flip is False, not True"),
+        (["--flip"], "flip is True, not False"),
         (["--mask", 3], "masks nothing"),
     ],
 )

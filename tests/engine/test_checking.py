@@ -4,9 +4,8 @@ import pytest
 import torch
 
 import bmc
-from bmc.engine import choosing
+from bmc.engine import choosing, sparse
 from bmc.engine import forward as engine
-from bmc.engine import sparse
 from bmc.engine.regions import Layout, Region
 from tests.support.networks import (
     DEVICES,

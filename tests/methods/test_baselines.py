@@ -35,7 +35,7 @@ def test_logits_that_a_softmax_hides_are_not_made_up():
             return (logits * 3).softmax(1)
 
     method = bmc.Vanilla(small_classifier(nn.Sequential(small_network(), Tempered())))
-    assert method.outputs == ("features",)
+    assert method.outputs == ("features", "roughness")
     assert not method.card.feeds(bmc.scores.energy) and not method(pixels(1)).has("logits")
 
 

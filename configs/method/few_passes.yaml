@@ -1,0 +1,5 @@
+# Our confidence, and the baselines that cost as little.
+defaults:
+  - vanilla
+  - tta
+  - witnesses
