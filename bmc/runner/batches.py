@@ -102,5 +102,7 @@ class _Batches(Dataset):
                 identities.append(
                     origin.ids[index] if origin.published else pixel_identity(images[-1])
                 )
+        if len({image.dtype for image in images}) > 1:  # noise's bytes among a transform's floats
+            images = [one / np.float32(255) if one.dtype == np.uint8 else one for one in images]
         pixels = torch.from_numpy(np.ascontiguousarray(images))
         return Batch(group, np.array(places), pixels, identities, unreadable)

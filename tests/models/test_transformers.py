@@ -16,6 +16,7 @@ from bmc.cli import score as score_command
 from bmc.models.loading import missing_weights, pending_downloads
 from bmc.models.timm_config import imagenet_aliases
 from tests.support.models import settled
+from tests.support.runs import bmc_run, image_folder, read
 
 NAMES = ["cat, house cat", "dog", "<b>owl</b>"]
 VIT = {"image_size": 16, "patch_size": 4, "hidden_size": 16, "intermediate_size": 16}
@@ -118,6 +119,16 @@ def test_bmc_score_takes_a_folder(folders, images, tmp_path, monkeypatch):
     table, expected = pd.read_csv(tmp_path / "out.csv"), pipeline_probs("vit", files, NAMES)
     assert table["class_name"].tolist() == [NAMES[label] for label in expected.argmax(1)]
     np.testing.assert_allclose(table["confidence"], expected.max(1), atol=1e-5)
+
+
+def test_bmc_run_gives_noise_the_same_numbers_beside_a_processors_floats(tmp_path):
+    model = save_vit(tmp_path / "vit", ["ant", "bee", "cat"])
+    common = ["dataset=folder", f"dataset.root={image_folder(tmp_path / 'images')}", "report=false"]
+    common += [f"model.name={model}", "method=vanilla", "dataset.ood.count=3"]
+    bmc_run(*common, "split=[clean,ood]", f"out={tmp_path / 'both'}")
+    bmc_run(*common, "split=ood", f"out={tmp_path / 'alone'}")
+    both, alone = (read(tmp_path / out, "vanilla", "ood").prediction for out in ("both", "alone"))
+    np.testing.assert_allclose(both.log_probs, alone.log_probs, atol=1e-3)
 
 
 def test_a_single_output_is_the_pipelines_sigmoid(tmp_path, images):
