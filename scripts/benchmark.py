@@ -15,6 +15,7 @@ import multiprocessing
 import statistics
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
+from importlib import resources
 from pathlib import Path
 
 import contenders
@@ -37,8 +38,13 @@ def parse() -> argparse.Namespace:
         help="a name that bmc.load_classifier takes, NAME=FILE or NAME=random",
     )
     parser.add_argument("--weights", help="a local checkpoint")
-    parser.add_argument("--untrained", action="store_true", help="random weights; timm names only")
-    parser.add_argument("--photos", type=Path, required=True, help="a folder of images")
+    parser.add_argument("--untrained", action="store_true", help="random weights; timm names or resnet20")
+    parser.add_argument(
+        "--photos",
+        type=Path,
+        default=resources.files("sklearn.datasets.images"),
+        help="a folder of images; by default the two photographs that come with scikit-learn",
+    )
     parser.add_argument("--images", type=int, default=1, help="per round; give a GPU 8 or more")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")

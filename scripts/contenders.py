@@ -23,6 +23,7 @@ from bmc.engine.plain import WholePasses
 from bmc.engine.winograd import SIDE, WinogradConvolution
 from bmc.files import cache_folder, written_atomically
 from bmc.methods.fills import noise_patch
+from bmc.models.resnet20 import ResNet20
 
 
 @dataclass(frozen=True)
@@ -260,13 +261,14 @@ def _untrained(name: str) -> bmc.Classifier:
     import timm
 
     torch.manual_seed(0)
-    network = timm.create_model(name.partition(".")[0]).eval()
+    side = 32 if name == "resnet20" else 224
+    network = (ResNet20() if side == 32 else timm.create_model(name.partition(".")[0])).eval()
     for layer in network.modules():  # so that activations neither fade nor start as zeros
         if isinstance(layer, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(layer.weight)
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.weight.fill_(0.7)
-    return bmc.Classifier(network, bmc.Preprocessing((224, 224), (0.45,) * 3, (0.225,) * 3))
+    return bmc.Classifier(network, bmc.Preprocessing((side, side), (0.45,) * 3, (0.225,) * 3))
 
 
 contender: Contender

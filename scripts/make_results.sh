@@ -20,17 +20,31 @@ run() {
 on_cifar10() { run dataset=cifar10 "model.weights=${RESNET20:-null}" "$@"; }
 on_imagenet() { run dataset=imagenet dataset.count=900 "$@"; }
 level3='dataset.shift.severities=[3]'
+no_frost="dataset.shift.corruptions=[glass_blur,defocus_blur,zoom_blur,gaussian_blur,impulse_noise,\
+shot_noise,speckle_noise,gaussian_noise,elastic_transform,pixelate,saturate,brightness,contrast,\
+fog,spatter]"
 
 cifar10() {
     on_cifar10 out=$work/paper dataset.shift.count=200 dataset.ood.count=1000
 }
 
 imagenet() {
-    on_imagenet out=$work/paper dataset.shift.count=100 dataset.ood.count=200 "$level3" \
-        "dataset.shift.corruptions=[glass_blur,defocus_blur,zoom_blur,gaussian_blur,impulse_noise,\
-shot_noise,speckle_noise,gaussian_noise,elastic_transform,pixelate,saturate,brightness,contrast,\
-fog,spatter]"
+    on_imagenet out=$work/paper dataset.shift.count=100 dataset.ood.count=200 "$level3" "$no_frost"
 }
+
+# The default confidence, on the images and corruptions that had no part in choosing it.
+held_out=(out=$work/confidence method=few_passes 'split=[clean,shift]')
+confidence_cifar10() {
+    on_cifar10 "${held_out[@]}" dataset.count=9000 dataset.shift.count=300 \
+        'dataset.shift.severities=[3,5]'
+}
+confidence_of() {
+    run dataset=imagenet "${held_out[@]}" model=custom "model.name=$1" dataset.count=700 \
+        dataset.shift.count=100 "$level3" "$no_frost"
+}
+confidence_resnets() { confidence_of resnet18.tv_in1k && confidence_of resnet50.tv_in1k; }
+confidence_vit() { confidence_of vit_tiny_patch16_224.augreg_in21k_ft_in1k; }
+confidence_vgg() { confidence_of vgg16.tv_in1k; }
 
 # Scores and the tolerance are chosen here: on the end of the seeded order, whose corrupted copies
 # no test uses, under the three corruptions that the paper leaves out.
