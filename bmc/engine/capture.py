@@ -161,8 +161,7 @@ def _simplified(module: fx.GraphModule) -> fx.Graph:
             owner, _, name = node.target.rpartition(".")
             copies[node] = add_constant(node.name, getattr(module.get_submodule(owner), name))
         elif node.op == "output":
-            (result,) = node.args[0]
-            graph.output(copies[result])
+            graph.output([copies[result] for result in node.args[0]])
         elif operation(node).startswith(("_assert", "sym_constrain")):
             continue
         elif _does_nothing(node):

@@ -15,7 +15,8 @@ import torch
 from torch import fx
 
 from bmc import __version__, runtime
-from bmc.engine.capture import shape
+from bmc.engine.capture import data_inputs, shape
+from bmc.engine.fusion import weights_of
 from bmc.engine.lowering import Stage
 from bmc.engine.winograd import WinogradConvolution
 from bmc.files import cache_folder, written_atomically
@@ -35,27 +36,35 @@ def cuts_to_time(stages: Sequence[Stage]) -> list[int]:
 
 def cheapest_cut(stages: Sequence[Stage]) -> int:
     """The same by count, for a CPU. 1, the input alone, if whole maps are cheaper throughout."""
-    savings = [0.0, *itertools.accumulate(map(_saving, stages[1:]))]
-    position = {stage.node: index for index, stage in enumerate(stages)}
+    savings = [0.0, *itertools.accumulate(_whole(one) - _reached(one) for one in stages[1:])]
+    position = {node: index for index, stage in enumerate(stages) for node in stage.nodes}
     for index, stage in enumerate(stages[1:], 1):  # maps that are read after a cut are made whole
         last_reader = max(position.get(user, len(stages)) for user in stage.node.users)
         for later in range(index, last_reader):
             savings[later] -= _STREAMED * math.prod(shape(stage.node))
-    return 1 + savings.index(max(savings))
+    if max(savings) <= 0:
+        return 1
+    # Of near equals the latest, since smaller maps let what follows run in larger batches.
+    slack = 0.02 * (sum(map(_whole, stages[1:])) - max(savings))
+    return 1 + max(index for index, saved in enumerate(savings) if saved >= max(savings) - slack)
 
 
-def _saving(stage: Stage) -> float:
+def _whole(stage: Stage) -> float:
+    read = (source for node in stage.nodes for source in data_inputs(node))
+    values = sum(math.prod(shape(node)) for node in (*read, *stage.nodes))
+    return stage.region.area * sum(map(weights_of, stage.nodes)) + _STREAMED * values
+
+
+def _reached(stage: Stage) -> float:
     assert stage.operation is not None
-    layer, taps = stage.node.meta.get("layer"), stage.operation.taps
-    products = layer.weight.numel() if layer else 0
+    products, taps = sum(map(weights_of, stage.nodes)), stage.operation.taps
     inputs = sum(source.channels for source in stage.sources)
-    whole = products + _STREAMED * (inputs + stage.channels)
     if isinstance(stage.operation, WinogradConvolution):
-        reached = products / 3 + _TRANSFORMED * (inputs + stage.channels)
+        each = products / 3 + _TRANSFORMED * (inputs + stage.channels)
     else:
         window = taps[0].shape[1] * taps[1].shape[1] if taps else 1
-        reached = products + _GATHERED * (window * inputs + stage.channels)
-    return stage.region.area * (whole - stage.region.share * reached)
+        each = products + _GATHERED * (window * inputs + stage.channels)
+    return stage.region.area * stage.region.share * each
 
 
 class Memo:

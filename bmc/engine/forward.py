@@ -14,7 +14,7 @@ from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError, capture
 from bmc.engine.checking import MismatchError, Normalise, Probe, usual_range
 from bmc.engine.choosing import Memo
-from bmc.engine.fusion import extract, fuse, largest_activation, result_of
+from bmc.engine.fusion import batch_for, extract, fuse, result_of
 from bmc.engine.grid import Grid, require_count
 from bmc.engine.logits import dtype_of, scoring
 from bmc.engine.lowering import Stage, lower
@@ -210,7 +210,7 @@ class MaskedForward:
                     )
         if asked != "sparse":
             network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)])
-            batch = runtime.dense_batch(self.device, largest_activation(list(graph.nodes)))
+            batch = batch_for(list(graph.nodes), self.device)
             candidates["dense"] = WholePasses(
                 lambda x: network(x)[0], self.grid, batch, in_lanes=True
             )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from bmc import runtime
 from bmc.engine.capture import arguments, aten, constant, data_inputs, operation, shape
 from bmc.engine.layers import CURVES, RELU, Activation, Clamp, Convolution, Linear, on_onednn
 
@@ -113,7 +114,7 @@ def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
 
     with node.graph.inserting_before(chain[-1]):
         fused = node.graph.create_node("call_module", f"fused_{node.name}", tuple(inputs))
-    fused.meta.update(val=chain[-1].meta["val"], layer=layer)
+    fused.meta.update(val=chain[-1].meta["val"], layer=layer, weights=weight.numel())
     chain[-1].replace_all_uses_with(fused)
     for old in reversed(chain):
         node.graph.erase_node(old)
@@ -155,8 +156,27 @@ def extract(inputs: Sequence[fx.Node], results: Sequence[fx.Node]) -> Callable[.
 
 
 def result_of(graph: fx.Graph) -> fx.Node:
-    return graph.output_node().all_input_nodes[0]
+    (result,) = results_of(graph)
+    return result
+
+
+def results_of(graph: fx.Graph) -> list[fx.Node]:
+    return list(graph.output_node().args[0])  # type: ignore[arg-type]
 
 
 def largest_activation(nodes: Sequence[fx.Node]) -> int:
     return max(math.prod(shape(node)) for node in nodes)
+
+
+def weights_of(node: fx.Node) -> int:
+    """How many a fused layer has; 0 for any other node."""
+    return node.meta.get("weights", 0)
+
+
+def batch_for(nodes: Sequence[fx.Node], device: torch.device) -> int:
+    """Inputs per call of these nodes."""
+    largest = largest_activation(nodes)
+    batch = runtime.dense_batch(device, largest)
+    if device.type == "cuda":
+        return batch
+    return max(batch, max(map(weights_of, nodes)) // (16 * largest))  # to read huge weights seldom

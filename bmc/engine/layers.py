@@ -43,6 +43,7 @@ CURVES = {
     "sigmoid": Curve(torch.ops.aten.sigmoid_, ("sigmoid", [], "")),
     "gelu": Curve(torch.ops.aten.gelu_, ("gelu", [], "none")),
 }
+HUGE_WEIGHT_BYTES = 48 << 20  # VGG's are 400 and 64 MB
 onednn: Any = torch.ops.mkldnn
 
 
@@ -81,6 +82,10 @@ class Convolution:
     activation: Activation = field(default_factory=Clamp)
     _by_shape: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
     _by_layout: dict[bytes, Tensor] = field(default_factory=dict)
+
+    @property
+    def is_by_pixel(self) -> bool:
+        return (*self.weight.shape[2:], *self.stride, *self.padding) == (1, 1, 1, 1, 0, 0)
 
     @property
     def clamp(self) -> Clamp:
@@ -122,22 +127,31 @@ class Convolution:
 
 
 class Linear:
-    """activation(x·Wᵀ + bias). It keeps only its own, packed copy of the weight."""
+    """activation(x·Wᵀ + bias), with a snapshot of the weight."""
 
     def __init__(
         self, weight: Tensor, bias: Tensor, activation: Activation, dtype: torch.dtype
     ) -> None:
         weight = weight.to(dtype).contiguous()
         self.bias, self.activation = bias.to(dtype, copy=True), activation
-        self.packed = on_onednn(weight)
-        self.weight = onednn._reorder_linear_weight(weight, 256) if self.packed else weight.clone()
+        self.on_onednn = on_onednn(weight)
+        if not self.on_onednn:
+            self.weight = weight.clone()
+        elif weight.nbytes >= HUGE_WEIGHT_BYTES:
+            self.weight = torch._lazy_clone(weight)  # copied only if either is written to
+        else:
+            self.weight = onednn._reorder_linear_weight(weight, 256)
 
     def __call__(self, values: Tensor) -> Tensor:
         values = values.to(self.bias.dtype)
-        if self.packed:
-            return onednn._linear_pointwise(
-                values, self.weight, self.bias, *self.activation.post_op
-            )
+        if self.weight.is_mkldnn:
+            post_op = self.activation.post_op
+            return onednn._linear_pointwise(values, self.weight, self.bias, *post_op)
+        if self.on_onednn:  # as W·xᵀ, so that it is the smaller factor that gets packed
+            rows = values.reshape(-1, values.shape[-1]).contiguous()
+            product = onednn._linear_pointwise(self.weight, rows, None, *Clamp().post_op)
+            result = product.T.contiguous().add_(self.bias).view(*values.shape[:-1], -1)
+            return self.activation.apply_(result)
         # Turns autocast off, which would change the dtype chosen above.
         with autocast(values.device, torch.float32):
             return self.activation.apply_(F.linear(values, self.weight, self.bias))

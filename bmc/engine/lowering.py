@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,8 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from bmc.engine import winograd
-from bmc.engine.capture import arguments, constant, data_inputs, operation, shape
-from bmc.engine.fusion import pair
+from bmc.engine.capture import arguments, data_inputs, operation, shape
+from bmc.engine.chains import chain_from
+from bmc.engine.fusion import extract, largest_activation, pair, weights_of
 from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
 from bmc.engine.operations import (
@@ -26,19 +28,21 @@ from bmc.engine.operations import (
 )
 from bmc.engine.regions import PADDING, Region, window_taps
 
-# These look at one pixel at a time, though PyTorch does not tag them all as pointwise.
-ACTIVATIONS = {"gelu", "hardswish", "hardsigmoid", "hardtanh", "leaky_relu", "relu6"}
-
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One activation: how it is computed, from what, and how much of it a mask reaches."""
 
-    node: fx.Node
+    nodes: tuple[fx.Node, ...]
+    """One, or a chain of them."""
     operation: Operation | None
     """None for the network's input."""
     sources: tuple[Stage, ...]
     region: Region
+
+    @property
+    def node(self) -> fx.Node:
+        return self.nodes[-1]
 
     @property
     def channels(self) -> int:
@@ -48,20 +52,30 @@ class Stage:
 def lower(graph: fx.Graph, grid: Grid, tf32: bool) -> list[Stage]:
     """The stages from the input up to the first operation that is not known."""
     (image,) = graph.find_nodes(op="placeholder")
-    stages = {image: Stage(image, None, (), Region(*grid.coverage()))}
+    stages = {image: Stage((image,), None, (), Region(*grid.coverage()))}
+    lowered = {image}
     for node in graph.nodes:
-        if node.op in ("placeholder", "get_attr") or not isinstance(node.meta.get("val"), Tensor):
+        is_tensor = isinstance(node.meta.get("val"), Tensor)
+        if node in lowered or node.op == "get_attr" or not is_tensor:
             continue
         inputs = list(node.args) if node.op == "call_module" else data_inputs(node)
         is_map = len(shape(node)) == 4 and node.meta["val"].dtype == torch.float32
         if not (is_map and inputs and all(source in stages for source in inputs)):
             break
-        if (known := _operation(node, tf32)) is None:
+        chain = chain_from(node)
+        if (known := _per_pixel(chain) if chain else _operation(node, tf32)) is None:
             break
-        sources = tuple(stages[source] for source in inputs)
+        nodes, sources = tuple(chain or [node]), tuple(stages[source] for source in inputs)
         region = known.region([source.region for source in sources])
-        stages[node] = Stage(node, known, sources, region)
+        stages[nodes[-1]] = Stage(nodes, known, sources, region)
+        lowered.update(nodes)
     return list(stages.values())
+
+
+def _per_pixel(chain: list[fx.Node]) -> Operation:
+    values = largest_activation(chain) // math.prod(shape(chain[-1])[2:])
+    run = extract(data_inputs(chain[0]), chain[-1:])
+    return PerPixel(lambda *maps: run(*maps)[0], values, sum(map(weights_of, chain)))
 
 
 def uses_triton(weight: Tensor) -> bool:
@@ -91,19 +105,13 @@ def _operation(node: fx.Node, tf32: bool) -> Operation | None:
         return _convolution(node, layer, tf32)
     if name in ("max_pool2d", "avg_pool2d"):
         return _pooling(node)
-    if name and _keeps_pixels_apart(node):
-        return PerPixel(lambda *pixels: _call(node, pixels))
     if name in ("pad", "constant_pad_nd", "slice") and _is_spatial(node):
         return _resampling(node)
     return None
 
 
-def _call(node: fx.Node, inputs: tuple[Tensor, ...]) -> Tensor:
-    values = dict(zip(data_inputs(node), inputs, strict=True))
-    args, kwargs = fx.node.map_arg(
-        (node.args, node.kwargs), lambda source: values.get(source, constant(source))
-    )
-    return node.target(*args, **kwargs)  # type: ignore[operator]
+def _call(node: fx.Node, image: Tensor) -> Tensor:
+    return extract(data_inputs(node), [node])(image)[0]
 
 
 def _window(node: fx.Node, *geometry: Any) -> Taps:
@@ -116,7 +124,7 @@ def _window(node: fx.Node, *geometry: Any) -> Taps:
 def _convolution(node: fx.Node, layer: Convolution, tf32: bool) -> Operation:
     kernel = layer.weight.shape[2:]
     taps = _window(node, kernel, layer.stride, layer.padding, layer.dilation)
-    window = None if (*kernel, *layer.stride, *layer.padding) == (1, 1, 1, 1, 0, 0) else taps
+    window = None if layer.is_by_pixel else taps
     if layer.groups == 1 and uses_triton(layer.weight):
         from bmc.engine.triton_convolution import TritonConvolution
 
@@ -136,7 +144,7 @@ def _pooling(node: fx.Node) -> Operation:
     # Pooling an image of ones reveals the divisors, whatever the options at the borders.
     ones = torch.ones(1, 1, *shape(node.all_input_nodes[0])[2:])
     real_y, real_x = ((axis != PADDING).sum(1) for axis in taps)
-    return Pooling(taps, torch.outer(real_y, real_x) / _call(node, (ones,))[0, 0])
+    return Pooling(taps, torch.outer(real_y, real_x) / _call(node, ones)[0, 0])
 
 
 def _is_spatial(node: fx.Node) -> bool:
@@ -154,26 +162,8 @@ def _resampling(node: fx.Node) -> Operation:
     if "pad" in given:
         moved = F.pad(numbers, given["pad"][:4], given.get("mode", "constant"))
     else:
-        moved = _call(node, (numbers,))
+        moved = _call(node, numbers)
     origin = moved[0, 0].long() - 1
     y = torch.where(origin >= 0, origin // width, PADDING).amax(1)
     x = torch.where(origin >= 0, origin % width, PADDING).amax(0)
     return Resampling((y[:, None], x[:, None]), given.get("value") or 0.0)
-
-
-def _keeps_pixels_apart(node: fx.Node) -> bool:
-    name, given = operation(node), arguments(node)
-    if any(shape(source)[2:] != shape(node)[2:] for source in data_inputs(node)):
-        return False
-    constants = [constant(source) for source in node.all_input_nodes if source.op == "get_attr"]
-    if name == "batch_norm":
-        return not given["training"]
-    if name in ("cat", "concat", "concatenate", "slice"):
-        return given["dim"] % 4 == 1 and not constants
-    if name in ("pad", "constant_pad_nd"):
-        return not any(given["pad"][:4])
-    if name == "prelu":
-        return True
-    same_everywhere = all(set(tensor.shape[-2:]) <= {1} for tensor in constants)
-    is_pointwise = name in ACTIVATIONS or torch.Tag.pointwise in node.target.tags  # type: ignore[union-attr]
-    return is_pointwise and same_everywhere

@@ -78,19 +78,20 @@ class Operation(ABC):
 
 
 class PerPixel(Operation):
-    """Any function that looks at one pixel at a time. It is given each pixel as a 1×1 image."""
+    """Any function that looks at one pixel at a time. It is given them as a map of one row."""
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Tensor], values: int, products: int) -> None:
+        """`values` is the most that it holds for a pixel, and `products` what it multiplies."""
+        self.function, self.values, self.products = function, values, products
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
         readers, rows = [source.reader(target) for source in sources], target.rows
 
         def step(chunk: slice) -> None:
-            pixels = (read(chunk)[:, :, None, None] for read in readers)
-            rows[chunk] = self.function(*pixels).flatten(1)
+            rows[chunk] = as_rows(self.function(*(as_map(read(chunk)) for read in readers)))
 
-        return [partial(step, chunk) for chunk in chunks(rows, rows.shape[1])]
+        # An input, an output and a temporary are alive at once.
+        return [partial(step, chunk) for chunk in chunks(rows, 3 * self.values, self.products or 1)]
 
 
 class Resampling(Operation):

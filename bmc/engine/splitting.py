@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bmc import runtime
 from bmc.engine import networks
 from bmc.engine.capture import CaptureError, capture, shape
-from bmc.engine.fusion import extract, fuse, largest_activation, needed, result_of
+from bmc.engine.fusion import batch_for, extract, fuse, needed, result_of
 from bmc.engine.logits import dtype_of
 
 
@@ -43,8 +43,8 @@ def split_before_second_input(
     split = Split(
         extract([first_node], frontier),
         extract([*frontier, second_node], [result_of(graph)]),
-        runtime.dense_batch(device, largest_activation(needed(frontier, lambda _: False))),
-        runtime.dense_batch(device, largest_activation(later)),
+        batch_for(needed(frontier, lambda _: False), device),
+        batch_for(later, device),
     )
 
     # The reference runs in float32, since half precision's rounding would hide a fault. A float64

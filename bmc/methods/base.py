@@ -50,7 +50,10 @@ def require_flag(name: str, value: object) -> bool:
 def _marks_of(network: nn.Module) -> list[tuple[int, int]]:
     """Changes when a weight is replaced or written to, at far less cost than a hash."""
     tensors = itertools.chain(network.parameters(), network.buffers())
-    return [(one.data_ptr(), 0 if one.is_inference() else one._version) for one in tensors]
+    # Not `data_ptr`, which would make a copy of a weight that the engine shares.
+    return [
+        (one.untyped_storage()._cdata, 0 if one.is_inference() else one._version) for one in tensors
+    ]
 
 
 def _on_host(images: Tensor) -> np.ndarray:
@@ -292,10 +295,12 @@ class Method(ABC):
             outputs = outputs.masked_fill(outputs.isinf(), torch.nan)
         return self.classifier.log_probs(outputs)
 
-    def _whole(self, network: nn.Module) -> WholeForward:
-        """`network` ready for whole images, at this method's precision."""
+    def _whole(self, network: nn.Module, *, fused: bool = True) -> WholeForward:
+        """`network` ready for whole images, at this method's precision. Unless `fused`, the
+        network's own code always runs, as a hook or a function mode needs."""
+        path = self.engine_path if fused or self.engine_path == "plain" else "eager"
         size = self.classifier.preprocessing.size
-        return WholeForward(network, size, self.precision, self.batch_size)
+        return WholeForward(network, size, self.precision, self.batch_size, path)
 
     def _capped(self, batch: int) -> int:
         return min(batch, self.batch_size or batch)
