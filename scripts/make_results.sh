@@ -40,11 +40,11 @@ confidence_cifar10() {
 }
 confidence_of() {
     run dataset=imagenet "${held_out[@]}" model=custom "model.name=$1" dataset.count=700 \
-        dataset.shift.count=100 "$level3" "$no_frost"
+        "dataset.shift.count=$2" "$level3" "$no_frost" path=dense
 }
-confidence_resnets() { confidence_of resnet18.tv_in1k && confidence_of resnet50.tv_in1k; }
-confidence_vit() { confidence_of vit_tiny_patch16_224.augreg_in21k_ft_in1k; }
-confidence_vgg() { confidence_of vgg16.tv_in1k; }
+confidence_resnets() { confidence_of resnet18.tv_in1k 100 && confidence_of resnet50.tv_in1k 100; }
+confidence_vit() { confidence_of vit_tiny_patch16_224.augreg_in21k_ft_in1k 100; }
+confidence_vgg() { confidence_of vgg16.tv_in1k 50; }
 
 # Scores and the tolerance are chosen here: on the end of the seeded order, whose corrupted copies
 # no test uses, under the three corruptions that the paper leaves out.

@@ -54,6 +54,12 @@ RUNNING_FLAGS: dict[str, dict[str, Any]] = {
     "precision": {"default": "fp32", "choices": ["fp32", "bf16", "fp16"]},
     "seed": {"type": int, "default": 0, "help": "of the noise patches"},
     "batch_size": {"type": int, "metavar": "N", "help": "most inputs in one call of the network"},
+    "path": {
+        "default": "auto",
+        "choices": ["auto", "sparse", "dense", "plain"],
+        "help": "the engine's; plain runs the network as it is",
+    },
+    "emulate": {"action": "store_true", "help": "allow a half precision that the device lacks"},
 }
 
 

@@ -30,9 +30,9 @@ class WholeForward:
         size: The height and width of its input.
         precision: `fp32`, `fp16` or `bf16`.
         batch_size: The most images that run at once. By default, chosen for the device.
-        path: `plain` runs the network as it is, and `eager` does so on channels-last maps. `dense`
-            and `sparse` run a fused snapshot of it, once that has agreed with it on real inputs.
-            `auto` goes from eager to dense when the job has proved long enough, but only in true
+        path: `plain` runs the network as it is. `dense` and `sparse` run a fused snapshot of it,
+            once that has agreed with it on real inputs. `auto` starts with the network on
+            channels-last maps, and goes dense when the job has proved long enough, but only in true
             float32: elsewhere an image's numbers would visibly depend on its place in the job.
     """
 

@@ -295,12 +295,10 @@ class Method(ABC):
             outputs = outputs.masked_fill(outputs.isinf(), torch.nan)
         return self.classifier.log_probs(outputs)
 
-    def _whole(self, network: nn.Module, *, fused: bool = True) -> WholeForward:
-        """`network` ready for whole images, at this method's precision. Unless `fused`, the
-        network's own code always runs, as a hook or a function mode needs."""
-        path = self.engine_path if fused or self.engine_path == "plain" else "eager"
+    def _whole(self, network: nn.Module) -> WholeForward:
+        """`network` ready for whole images, at this method's precision and on its path."""
         size = self.classifier.preprocessing.size
-        return WholeForward(network, size, self.precision, self.batch_size, path)
+        return WholeForward(network, size, self.precision, self.batch_size, self.engine_path)
 
     def _capped(self, batch: int) -> int:
         return min(batch, self.batch_size or batch)

@@ -75,7 +75,8 @@ class Witnesses(Method):
         blank = torch.zeros(1, preprocessing.channels, *preprocessing.size, device=self.device)
         forwards = [self._plain._forward] * len(SHARES)
         if meets_batch_norm(scoring(network), blank):
-            forwards = [self._whole(Renormalised(scoring(network), share)) for share in SHARES]
+            by_share = {s: self._whole(Renormalised(scoring(network), s)) for s in set(SHARES)}
+            forwards = [by_share[share] for share in SHARES]
         mirror = View(mirrored=True) if self.flip else View(-1, 1)
         views = View(-1, -1), mirror, View(zoom=ZOOM)
         self._renormalised = list(zip(forwards, views, strict=True))

@@ -69,7 +69,7 @@ class Scoring:
             model: A classifier, or a function that loads one.
             score: From `chosen_score`.
             settings: Of the method: some of `settings_of(score)`.
-            **common: `seed`, `device`, `precision` and `batch_size`.
+            **common: Those of every `Method`, such as `seed` and `device`.
         """
         allowed, file = settings_of(score), score.file
         for name in settings.keys() - allowed:

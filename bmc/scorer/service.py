@@ -55,6 +55,8 @@ class Scorer:
         precision: `fp32`, `bf16` or `fp16`.
         seed: Of every random draw.
         batch_size: The most inputs in one call of the network.
+        path: The engine's: `auto`, `sparse`, `dense`, or `plain` for the network as it is.
+        emulate: Allow a half precision that the device lacks, though it is far slower.
         bit_depth: How many bits the data uses, in files and arrays of more than 8.
         **options: The method's `flip`, `mask`, `hop`, `fill`, `budget` or `tolerance`, and the
             keywords of `load_classifier`.
@@ -69,6 +71,8 @@ class Scorer:
         precision: str = "fp32",
         seed: int = 0,
         batch_size: int | None = None,
+        path: str = "auto",
+        emulate: bool = False,
         bit_depth: int | None = None,
         **options: Any,
     ) -> None:
@@ -86,6 +90,8 @@ class Scorer:
             precision=precision,
             seed=seed,
             batch_size=batch_size,
+            path=path,
+            emulate=emulate,
         )
         self._scoring.method.prepare()
 
