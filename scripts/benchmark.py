@@ -38,7 +38,9 @@ def parse() -> argparse.Namespace:
         help="a name that bmc.load_classifier takes, NAME=FILE or NAME=random",
     )
     parser.add_argument("--weights", help="a local checkpoint")
-    parser.add_argument("--untrained", action="store_true", help="random weights; timm names or resnet20")
+    parser.add_argument(
+        "--untrained", action="store_true", help="random weights; timm names or resnet20"
+    )
     parser.add_argument(
         "--photos",
         type=Path,

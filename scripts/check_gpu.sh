@@ -13,7 +13,7 @@ export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 python -c 'from bmc import runtime; print(runtime.device_name(runtime.resolve_device("cuda")))' || exit
 
 failed=0
-python -m pytest -m gpu -n 6 -q --tb=short tests/{engine,methods,runner,training} |
+python -m pytest -m gpu -q --tb=short tests/{engine,methods,runner,training} |
     tee "$out/tests.log" || failed=1
 python scripts/benchmark.py {resnet50,vgg16,resnet18,resnet20}=random --device cuda --images 16 \
     --precisions fp32 fp16 --skip captum dense --out "$out/gpu.csv" || failed=1

@@ -37,6 +37,10 @@ held_out=(out=$work/confidence method=few_passes 'split=[clean,shift]')
 confidence_cifar10() {
     on_cifar10 "${held_out[@]}" dataset.count=9000 dataset.shift.count=300 \
         'dataset.shift.severities=[3,5]'
+    python scripts/other_classes.py "$data_root/imagenet/val" $work/other_classes
+    on_cifar10 "${held_out[@]}" split=ood
+    on_cifar10 "${held_out[@]}" split=ood dataset.ood.source=folder \
+        dataset.ood.root=$work/other_classes
 }
 confidence_of() {
     run dataset=imagenet "${held_out[@]}" model=custom "model.name=$1" dataset.count=700 \

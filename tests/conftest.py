@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 os.environ["BMC_OFFLINE"] = "1"  # no test reaches a publisher
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already take the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 REAL_DATA = Path(os.environ.get("BMC_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

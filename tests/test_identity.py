@@ -132,7 +132,7 @@ def test_a_file_scores_by_its_pixels_everywhere(tmp_path):
     (expected,) = masking(pixels).sigma
 
     model = TINY_MODEL.partition("=")[2]
-    score.main([str(images), "--model", model, "--out", str(tmp_path / "scores.csv")])
+    score.main([str(images), "--model", model, "--score=paper", f"--out={tmp_path}/scores.csv"])
     bmc_run(*folder_arguments(images, tmp_path / "run"), "method=bmc")
     items = [(Image.open(original), 0)] * 3
     bmc.evaluate(classifier, items, tmp_path / "python", methods=[masking], splits="clean")

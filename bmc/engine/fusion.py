@@ -47,7 +47,8 @@ def _activation(node: fx.Node, *, with_curves: bool) -> Activation:
     """The one that alone reads `node`, if it can be fused; otherwise a clamp that does nothing."""
     if clamp := _follower(node, "hardtanh"):
         return Clamp(arguments(clamp)["min_val"], arguments(clamp)["max_val"])
-    named = {"relu": RELU, "relu6": Clamp(0.0, 6.0), **(CURVES if with_curves else {})}
+    named: dict[str, Activation] = {"relu": RELU, "relu6": Clamp(0.0, 6.0)}
+    named.update(CURVES if with_curves else {})
     follower = _follower(node, *named)
     if follower is None or arguments(follower).get("approximate", "none") != "none":
         return Clamp()

@@ -167,10 +167,11 @@ def test_the_manuals_examples_run(fitted, capsys):
     for name, arguments in re.findall(r"^bmc-(fit|score) (.*)", page, re.MULTILINE):
         {"fit": bmc_fit, "score": bmc_score}[name](*arguments.split())
     capsys.readouterr()
+    page = (REPOSITORY / "docs/scoring.md").read_text().replace("resnet50.tv_in1k", TINY)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    name, confidence, decision, *_ = capsys.readouterr().out.split()
+    _, name, confidence = capsys.readouterr().out.split()
     (row,) = pd.read_csv("scores.csv").itertuples()
-    assert (name, decision) == (row.class_name, row.decision)
+    assert name == row.class_name and row.decision in ("accept", "review")
     assert float(confidence) == pytest.approx(row.confidence, abs=1e-5)
 
 

@@ -241,3 +241,8 @@ def test_help_imports_nothing_heavy():
         "sys.exit(', '.join({'torch', 'pandas', 'scipy'} & set(sys.modules)) or None)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_engines_path_can_be_pinned(photos, capsys):
+    bmc_score(photos, "--score", "paper", "--path", "plain")
+    assert "plain path (as asked)" in capsys.readouterr().err

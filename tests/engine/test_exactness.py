@@ -60,6 +60,7 @@ ARCHITECTURES = {
     "depthwise": (from_timm("mobilenetv2_035"), (64, 64), 6, 15, 52),
     "squeeze_and_excite": (from_timm("tf_mobilenetv3_small_075"), (64, 64), 6, 15, 2),
     "concatenating": (small_densenet, (48, 40), 5, 7, 10),
+    "layer_norm": (from_timm("test_convnext", ls_init_value=0.5), (64, 64), 6, 15, 13),
     "vit": (from_timm("test_vit", img_size=64, depth=2), (64, 64), 6, 9, 1),
 }
 
