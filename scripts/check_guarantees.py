@@ -1,6 +1,6 @@
 """Measure bmc-fit's guarantees over random splits of a store's clean labelled images.
 
-    python scripts/check_guarantees.py results/paper --where dataset=cifar10
+    python scripts/check_guarantees.py outputs --where dataset=cifar10
 
 Each split fits rules on --labels images and applies them to the others, and to every
 out-of-distribution set in the store. The exit status is 1 if a guarantee is broken by more than

@@ -11,7 +11,7 @@ cd "$(dirname "$0")/.."
 data_root=${1:?usage: scripts/make_results.sh DATA_ROOT [STAGE...]}
 shift
 work=outputs/results
-stores="paper development sweeps drift"
+stores="paper sweeps drift"
 
 run() {
     bmc-run "data_root=$data_root" dataset.shift.source=generated dataset.ood.source=noise \
@@ -32,7 +32,8 @@ imagenet() {
     on_imagenet out=$work/paper dataset.shift.count=100 dataset.ood.count=200 "$level3" "$no_frost"
 }
 
-# The default confidence, on the images and corruptions that had no part in choosing it.
+# The default confidence. It was chosen on the rest of the seeded order (1,000 and 200 images), under
+# corruptions that are not among these.
 held_out=(out=$work/confidence method=few_passes 'split=[clean,shift]')
 confidence_cifar10() {
     on_cifar10 "${held_out[@]}" dataset.count=9000 dataset.shift.count=300 \
@@ -49,17 +50,6 @@ confidence_of() {
 confidence_resnets() { confidence_of resnet18.tv_in1k 100 && confidence_of resnet50.tv_in1k 100; }
 confidence_vit() { confidence_of vit_tiny_patch16_224.augreg_in21k_ft_in1k 100; }
 confidence_vgg() { confidence_of vgg16.tv_in1k 50; }
-
-# Scores and the tolerance are chosen here: on the end of the seeded order, whose corrupted copies
-# no test uses, under the three corruptions that the paper leaves out.
-development=(out=$work/development 'split=[clean,shift]'
-    'dataset.shift.corruptions=[motion_blur,snow,jpeg_compression]')
-cifar10_development() {
-    on_cifar10 "${development[@]}" skip=9000 dataset.count=1000 dataset.shift.count=150
-}
-imagenet_development() {
-    on_imagenet "${development[@]}" skip=700 dataset.count=200 dataset.shift.count=80 "$level3"
-}
 
 sweeps() {
     on_cifar10 out=$work/sweeps method=bmc 'method.mask=[2,3,5]' \
@@ -92,30 +82,24 @@ publish() {
     done
 }
 
+# Only its tables, since the predictions of four 1,000-class networks would triple the repository.
+publish_confidence() {
+    bmc-report $work/confidence --scores temperature
+    mkdir -p results/confidence
+    cp $work/confidence/report/{summary,differences}.csv results/confidence
+    python scripts/check_guarantees.py $work/confidence --where dataset=cifar10 \
+        --out results/confidence/guarantees.csv
+}
+
 # From results/ alone: this stage needs no data or weights.
 analyse() {
     bmc-report results/paper
     bmc-report results/sweeps
     python scripts/drift.py results/drift results/paper --out results/speed/drift.csv
-    for dataset in cifar10 imagenet; do
-        # After `adopt`, the CIFAR-10 stores hold two strengths. Fit and test on CIFAR-10-C's.
-        local origin=generated
-        if grep -qs '"generated_small"' results/{development,paper}/predictions/$dataset/catalog.json
-        then
-            origin=generated_small
-        fi
-        local where=(--where dataset=$dataset origin=$origin) to=results/scores/$dataset
-        local fit=(bmc-fit results/development "${where[@]}")
-        for kind in fitted fitted_vanilla temperature; do
-            "${fit[@]}" --kind $kind --out $to/$kind.json
-        done
-        "${fit[@]}" --kind temperature --clean-only --out $to/temperature_clean.json
-        python scripts/compare_scores.py results/paper "${where[@]}" \
-            --fitted $to/*.json --out $to/comparison.csv
-    done
 }
 
-all="cifar10 imagenet cifar10_development imagenet_development sweeps drift publish analyse"
+all="cifar10 imagenet sweeps drift publish analyse confidence_cifar10 confidence_resnets
+confidence_vit confidence_vgg publish_confidence"
 for stage in ${*:-$all}; do
     "$stage"
 done
