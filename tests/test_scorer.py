@@ -75,7 +75,18 @@ def test_every_form_of_an_image_gives_one_result(tmp_path, scorer):
         assert_same(scorer(alone), expected)
     assert_same(scorer(np.stack([pixels] * 2)), expected * 2)
     assert_same(scorer(pixels[..., 0]), scorer(Image.fromarray(pixels[..., 0])))
+    assert_same(scorer(pixels > 127), scorer(torch.tensor(pixels > 127).bfloat16()))
     assert scorer([]) == []
+
+
+def test_a_closed_image_and_an_open_file_are_named(tmp_path, scorer):
+    Image.fromarray(random_pixels(1)[0]).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as closed:
+        pass
+    with pytest.raises(UnreadableImageError, match="was closed"):
+        scorer(closed)
+    with (tmp_path / "a.jpg").open("rb") as file, pytest.raises(BmcError, match="BufferedReader"):
+        scorer(file)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +97,8 @@ def test_every_form_of_an_image_gives_one_result(tmp_path, scorer):
         (np.zeros((3, 8, 8), np.uint8), r"image 1.*shape is \[3, 8, 8\]"),
         (np.zeros((0, 8, 3), np.uint8), "shape is"),
         (np.linspace(-2, 2, 192).reshape(8, 8, 3), "run from -2 to 2"),
+        (np.full((8, 8, 3), 200.0), "divide by 255"),
+        (Image.new("RGB", (0, 0)), "no pixels"),
     ],
 )
 def test_what_is_no_image_is_named(scorer, image, message):

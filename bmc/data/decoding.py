@@ -48,8 +48,11 @@ def open_benchmark_image(path: Path | str) -> Image.Image:
 def as_displayed(image: Image.Image) -> Image.Image:
     """A PIL image as `open_image` would read its file, or an `UnreadableImageError`."""
     with _reading(getattr(image, "filename", None) or "the image"):
+        check_size(*image.size)
         if isinstance(image, ImageFile.ImageFile) and (content := _partly_read_file(image)):
             return _read_again(image, content)
+        if isinstance(image, ImageFile.ImageFile) and image.tile and not image.fp:
+            raise ValueError("its file was closed before the pixels were read; give its path")
         if image.format == "TIFF" and not tiff.pillow_reads_rightly(image):
             raise ValueError(f"Pillow misreads this kind of TIFF; {_REOPEN}")
         _check_still(image)

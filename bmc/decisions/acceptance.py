@@ -64,9 +64,10 @@ def _starts(count: int, max_error: float, probability: float) -> list[float]:
     fewest = 1.5 * fewest_accepted(max_error, 1 - (1 - probability) / len(STARTS))
     if starts := [share for share in STARTS if share * count >= fewest]:
         return starts
-    # Too few for that: stake all on the strictest candidate that is likely to accept enough.
-    place = np.searchsorted(SHARES * count, 1.25 * fewest_accepted(max_error, probability))
-    return [SHARES[min(int(place), len(SHARES) - 1)]]
+    # Too few for that. Half goes to the strictest candidate that is likely to accept enough, and
+    # half to accepting all, so that more images never fail a model that is always right.
+    fewest = 1.25 * fewest_accepted(max_error, 1 - (1 - probability) / 2)
+    return sorted({*SHARES[SHARES * count >= fewest][:1], SHARES[-1]})
 
 
 def fewest_accepted(max_error: float, probability: float) -> int:

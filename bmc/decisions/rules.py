@@ -23,6 +23,7 @@ MOST_KEPT = 1000
 """Of the fitting images' values, to compare a folder with."""
 DRIFT_P_VALUE, DRIFT_SIZE = 1e-3, 0.1
 """A folder is unlike them if a Kolmogorov-Smirnov test is this sure of a gap of this size."""
+_LEAST_SHARE = 1e-9  # anything nearer to 0 or 1 would take a billion images
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Goals:
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            if value is not None and not 0 < value < 1:
+            if value is not None and not _LEAST_SHARE <= value <= 1 - _LEAST_SHARE:
                 flag = name.replace("_", "-")
                 raise BmcError(f"--{flag} is a share between 0 and 1, such as 0.05, not {value}.")
 

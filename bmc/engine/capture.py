@@ -35,6 +35,8 @@ def capture(network: nn.Module, examples: Sequence[Tensor]) -> fx.Graph:
                 program = program.run_decompositions({})  # slow, so only where it is needed
             return _simplified(program.module(check_guards=False))
     except Exception as error:  # a user's forward can raise anything under tracing
+        if isinstance(error.__context__, fx.experimental.symbolic_shapes.ConstraintViolationError):
+            raise CaptureError("it fixes the batch size; for len(x), write x.shape[0]") from error
         first_line = str(error).strip().partition("\n")[0][:200]
         raise CaptureError(f"{type(error).__name__}: {first_line}") from error
 

@@ -20,17 +20,21 @@ def device_of(network: nn.Module) -> torch.device:
     return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
 
+def set_evaluating(network: nn.Module) -> None:
+    try:
+        network.eval()
+    except NotImplementedError:  # a part from torch.export keeps the mode it was exported in
+        for module in network.modules():
+            module.training = False
+
+
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients; every module's own flag is put back afterwards."""
     modes = [(module, module.training) for module in network.modules()]
     device = device_of(network)
     try:
-        try:
-            network.eval()
-        except NotImplementedError:  # a part from torch.export keeps the mode it was exported in
-            for module, _ in modes:
-                module.training = False
+        set_evaluating(network)
         with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
             yield
     finally:

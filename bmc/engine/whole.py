@@ -73,7 +73,7 @@ class WholeForward:
                 try:
                     self._fuse(inputs[[0, -1]])
                 except Exception as error:  # the eager passes will show a fault of the network's
-                    log.warning("Running the network unfused: %.200r", error)
+                    log.warning("Running the network unfused, which is slower: %.200s", error)
             outputs, self.batch = runtime.halving_on_oom(attempt, self.batch)
         return outputs
 

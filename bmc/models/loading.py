@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from bmc.engine.networks import set_evaluating
 from bmc.errors import BmcError, MissingError
 from bmc.models import libraries, transformers_models, user_code
 from bmc.models.catalogue import CATALOGUE
@@ -101,7 +102,7 @@ def load_classifier(
     if transform_input is not None:
         classifier = with_transform_input(classifier, transform_input)
     if not isinstance(name, nn.Module):
-        classifier.network.eval()
+        set_evaluating(classifier.network)
     if transform is None:
         changes["preprocessing"] = replace(classifier.preprocessing, **settings)
     return checked(replace(classifier, **changes))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from functools import partial
+from io import IOBase
 from pathlib import Path
 from typing import Any
 
@@ -115,7 +116,7 @@ class Scorer:
         Raises:
             UnreadableImageError: It names the image.
         """
-        is_one = isinstance(images, str | bytes) or getattr(images, "ndim", None) in (2, 3)
+        is_one = isinstance(images, str | bytes | IOBase) or getattr(images, "ndim", None) in (2, 3)
         many: Any = [images] if is_one or not isinstance(images, Iterable) else images
         pixels = itertools.starmap(self._pixels, enumerate(many))
         batches = itertools.batched(pixels, IMAGES_AT_ONCE)
@@ -146,10 +147,15 @@ def _from_array(array: Any, place: int, bit_depth: int | None) -> Image.Image:
         raise UnreadableImageError(
             f"Image {place} is a {type(array).__name__}, not a path, a PIL image or an array."
         )
-    values = array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
+    if isinstance(array, torch.Tensor):
+        array = (array.float() if array.is_floating_point() else array).numpy(force=True)
+    values = np.asarray(array)
+    values = values.astype(np.float32) if values.dtype == bool else values
     try:
         if not values.size or values.ndim < 2 or values.shape[2:] not in [(), (1,), (3,), (4,)]:
             raise ValueError(f"its shape is {list(values.shape)}, not [H, W] or [H, W, 1, 3 or 4]")
+        if values.dtype.kind == "f" and not bit_depth and values.max() > 2:
+            raise ValueError("floats must lie in 0..1; divide by 255, or give uint8 or a bit_depth")
         check_size(*values.shape[1::-1])
         return picture(values, None, bit_depth)
     except (ValueError, Image.DecompressionBombError) as error:

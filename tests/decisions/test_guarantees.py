@@ -66,14 +66,14 @@ def test_false_alarms_come_at_the_stated_rate(outcomes):
     assert 0.04 < outcomes["unknown"].mean() <= 0.05 + 3 * outcomes["unknown"].sem()
 
 
-@pytest.mark.parametrize("count", [60, 150, 600])  # one start, two and three
+@pytest.mark.parametrize("count", [60, 150, 600])  # few images, two starts and three
 def test_a_bound_that_is_just_false_at_every_threshold_is_seldom_proved(count):
     rng, proved = np.random.default_rng(count), 0
     for _ in range(1000):
         confidence, correct = rng.random(count), rng.random(count) > 0.1001
         thresholds = acceptance.candidates(rng.random(50))
         proved += acceptance.threshold(thresholds, confidence, correct, 0.1, 0.9) is not None
-    assert 20 < proved <= binom.ppf(0.999, 1000, 0.1)
+    assert 10 < proved <= binom.ppf(0.999, 1000, 0.1)
 
 
 class Given(ClassifierMixin, BaseEstimator):
@@ -145,6 +145,18 @@ def test_the_count_that_is_named_is_enough_for_a_model_that_is_always_right(goal
     few = prediction.take(slice(8))
     enough = prediction.take(slice(named_count(goals, few, few.label)))
     assert fit(goals, enough, enough.label).goals == goals
+
+
+def test_more_images_never_fail_a_model_that_is_always_right():
+    rng = np.random.default_rng(0)
+    for count in range(acceptance.fewest_accepted(0.1, 0.95), 100):
+        thresholds = acceptance.candidates(rng.random(count // 3))
+        assert acceptance.threshold(thresholds, rng.random(count), np.ones(count, bool), 0.1, 0.95)
+
+
+def test_a_goal_at_the_edge_of_the_possible_is_refused():
+    with pytest.raises(BmcError, match="is a share"):
+        Goals(coverage=1 - 1e-10)
 
 
 def test_the_count_for_a_model_with_errors_is_mostly_enough():

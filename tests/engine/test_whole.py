@@ -65,6 +65,25 @@ def test_a_network_that_needs_contiguous_maps():
     assert_equals_the_network(forward_of(network, "auto"), images(3))
 
 
+def test_a_fixed_batch_size_is_named_with_its_cure(caplog):
+    network = nn.Sequential(Viewing(), nn.Linear(432, 4))
+    assert_equals_the_network(forward_of(network, "dense"), images(3))
+    assert "write x.shape[0]" in caplog.text
+
+
+def exported():
+    batch = [{0: torch.export.Dim.DYNAMIC}]
+    return torch.export.export(small_network(), (images(2),), dynamic_shapes=batch).module()
+
+
+def test_an_exported_network_is_scored():
+    options = {"input_size": 12, "mean": [0.4] * 3, "std": [0.25] * 3}
+    classifier = bmc.load_classifier("tests.engine.test_whole:exported", **options)
+    found, expected = (bmc.Vanilla(one)(pixels(3)) for one in (classifier, small_classifier()))
+    assert found.log_probs == pytest.approx(expected.log_probs, abs=1e-4)
+    assert bmc.Witnesses(classifier)(pixels(3)).label.tolist() == expected.label.tolist()
+
+
 def test_a_huge_weight_is_shared_but_still_a_snapshot(monkeypatch):
     monkeypatch.setattr(layers, "HUGE_WEIGHT_BYTES", 0)
     network = small_network()

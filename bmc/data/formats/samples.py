@@ -16,6 +16,8 @@ _OPTION = (
 
 
 def check_size(width: int, height: int) -> None:
+    if not width * height:
+        raise ValueError("it has no pixels")
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
