@@ -34,7 +34,7 @@ imagenet() {
 
 # The default confidence. It was chosen on the rest of the seeded order (1,000 and 200 images), under
 # corruptions that are not among these.
-held_out=(out=$work/confidence method=few_passes 'split=[clean,shift]')
+held_out=(out=$work/confidence method=few_passes precision=fp32 'split=[clean,shift]')
 confidence_cifar10() {
     on_cifar10 "${held_out[@]}" dataset.count=9000 dataset.shift.count=300 \
         'dataset.shift.severities=[3,5]'
@@ -43,13 +43,14 @@ confidence_cifar10() {
     on_cifar10 "${held_out[@]}" split=ood dataset.ood.source=folder \
         dataset.ood.root=$work/other_classes
 }
-confidence_of() {
-    run dataset=imagenet "${held_out[@]}" model=custom "model.name=$1" dataset.count=700 \
-        "dataset.shift.count=$2" "$level3" "$no_frost" path=dense
+confidence_of() {  # a network, its clean images, and its images of each corruption
+    run dataset=imagenet "${held_out[@]}" model=custom "model.name=$1" "dataset.count=$2" \
+        "dataset.shift.count=$3" "$level3" "$no_frost" path=dense
 }
-confidence_resnets() { confidence_of resnet18.tv_in1k 100 && confidence_of resnet50.tv_in1k 100; }
-confidence_vit() { confidence_of vit_tiny_patch16_224.augreg_in21k_ft_in1k 100; }
-confidence_vgg() { confidence_of vgg16.tv_in1k 50; }
+confidence_resnet18() { confidence_of resnet18.tv_in1k 700 100; }
+confidence_resnet50() { confidence_of resnet50.tv_in1k 700 60; }
+confidence_vit() { confidence_of vit_tiny_patch16_224.augreg_in21k_ft_in1k 700 100; }
+confidence_vgg() { confidence_of vgg16.tv_in1k 700 30; }
 
 sweeps() {
     on_cifar10 out=$work/sweeps method=bmc 'method.mask=[2,3,5]' \
@@ -98,8 +99,8 @@ analyse() {
     python scripts/drift.py results/drift results/paper --out results/speed/drift.csv
 }
 
-all="cifar10 imagenet sweeps drift publish analyse confidence_cifar10 confidence_resnets
-confidence_vit confidence_vgg publish_confidence"
+all="cifar10 imagenet sweeps drift publish analyse confidence_cifar10 confidence_resnet18
+confidence_resnet50 confidence_vit confidence_vgg publish_confidence"
 for stage in ${*:-$all}; do
     "$stage"
 done
