@@ -15,6 +15,7 @@ from bmc.engine.checking import MismatchError
 from bmc.engine.fusion import batch_for, extract, fuse, results_of
 from bmc.engine.lanes import lane_count, side_by_side
 from bmc.engine.logits import dtype_of
+from bmc.engine.whole_winograd import use_winograd
 
 log = logging.getLogger(__name__)
 
@@ -91,10 +92,11 @@ class WholeForward:
         with runtime.autocast(self.device, torch.float32):
             graph = capture(networks.in_float32(self.network), [pair.contiguous()])
             fuse(graph, self._dtype)
+        batch = int(min(batch_for(list(graph.nodes), self.device), self._batch_size))
+        use_winograd(graph, batch)
         fused = extract(graph.find_nodes(op="placeholder"), results_of(graph))
         for found, expected in zip(fused(pair), self._eager(pair), strict=True):
             difference = networks.relative_error(found, expected)
             if not difference <= networks.ALLOWED_ERROR[self._arithmetic]:
                 raise MismatchError(f"its fused graph is off by {difference:.1e} of the top value")
-        self._fused = fused
-        self.batch = int(min(batch_for(list(graph.nodes), self.device), self._batch_size))
+        self._fused, self.batch = fused, batch

@@ -20,6 +20,7 @@ from bmc.engine.regions import PADDING, Layout, Pixels
 # Interpolation points, besides infinity. These amplify rounding so little that bfloat16 bears it.
 POINTS = (0, 0.5, -0.5, 1.5, -1.5)
 SIDE = len(POINTS) - 1  # a tile has SIDE × SIDE outputs
+_AREA = (SIDE + 2) ** 2  # and this many inputs
 # With fewer channels, the transforms cost more than the products save.
 FEWEST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
 FEWEST_TILES = 96  # per chunk and thread; with fewer, reading the weights takes most of the time
@@ -76,6 +77,7 @@ class WinogradConvolution(Operation):
         dtype = layer.weight.dtype
         inputs, kernel, outputs = transforms(POINTS)
         self.taps, self.activation = taps, layer.activation
+        self.outputs, self.inputs = layer.weight.shape[:2]
         self.spread, self.collect = TileTransform(inputs, dtype), TileTransform(outputs, dtype)
         # [outputs, SIDE + 2]: the inputs of a tile that starts at each output
         self.tile_taps = [
@@ -93,6 +95,15 @@ class WinogradConvolution(Operation):
             torch.outer(amounts, layer.bias.double()).flatten().to(dtype),
             groups=len(kernel),
         )
+
+    def of_tiles(self, rows: Tensor) -> Tensor:
+        """[tiles·(SIDE + 2)², inputs] → [tiles·SIDE², outputs], before the activation."""
+        products = self.product(as_map(self.spread(rows).view(-1, _AREA * rows.shape[1])))
+        return self.collect(as_rows(products).view(-1, self.outputs))
+
+    def tiles_a_chunk(self) -> int:
+        size = _AREA * (self.inputs + self.outputs) * self.product.bias.element_size()
+        return cpu_chunk(size, _AREA * self.inputs * self.outputs, FEWEST_TILES)
 
     def _tiles(self, target: Layout) -> tuple[Pixels, Tensor]:
         """Tiles that cover the target's pixels, and each pixel's row among the tiles' outputs."""
@@ -119,16 +130,12 @@ class WinogradConvolution(Operation):
         residual = sources[1].reader(target) if sources[1:] else None
 
         def step(wanted: Tensor, kept: Tensor, chunk: slice) -> None:
-            spread = self.spread(buffer.index_select(0, wanted))
-            products = self.product(as_map(spread.view(-1, table.shape[1] * buffer.shape[1])))
             into = rows[chunk]
-            outputs = self.collect(as_rows(products).view(-1, rows.shape[1]))
-            torch.index_select(outputs, 0, kept, out=into)
+            torch.index_select(self.of_tiles(buffer.index_select(0, wanted)), 0, kept, out=into)
             self.activation.apply_(into.add_(residual(chunk)) if residual else into)
 
         # Chunks end where variants do, so that each fills one run of the target's rows.
-        size = table.shape[1] * (buffer[0].nbytes + rows[0].nbytes)
-        most = cpu_chunk(size, self.product.weight.numel(), FEWEST_TILES)
+        most = self.tiles_a_chunk()
         firsts = torch.linspace(0, len(table), round(len(table) / most + 0.3) + 1)[1:-1].long()
         variants = torch.tensor(sorted({0, *tiles.variant[firsts].tolist(), len(target.image)}))
         tile_ends = torch.searchsorted(tiles.variant, variants).tolist()
