@@ -1,4 +1,4 @@
-# The settings of bmc-train; docs/training.md explains them.
+# The settings of bmc-train; see docs/paper.md.
 defaults:
   - _self_
   - dataset: cifar10
