@@ -1,5 +1,7 @@
 """Where masking moves a prediction, from the passes that BMC has already made."""
 
+__lazy_modules__ = ["matplotlib.figure"]
+
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING

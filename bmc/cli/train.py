@@ -10,9 +10,9 @@ Repeat a command to resume it. `--cfg job` lists every key.
 
 # Loaded on first use, so that --help and mistakes are answered at once.
 __lazy_modules__ = [
-    "bmc.methods.base",
     "bmc.models.catalogue",
     "bmc.models.preprocessing",
+    "bmc.runtime",
     "bmc.training.recipe",
     "bmc.training.session",
     "bmc.training.tasks",

@@ -209,8 +209,8 @@ class MaskedForward:
                         stages[:cut], self.grid, self.device, self._dtype
                     )
         if asked != "sparse":
-            network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)])
             batch = batch_for(list(graph.nodes), self.device)
+            network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)], batch)
             candidates["dense"] = WholePasses(
                 lambda x: network(x)[0], self.grid, batch, in_lanes=True
             )

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 from bmc import runtime
 from bmc.engine.capture import arguments, aten, constant, data_inputs, operation, shape
 from bmc.engine.layers import CURVES, RELU, Activation, Clamp, Convolution, Linear, on_onednn
+from bmc.engine.whole_winograd import winograd_layers
 
 
 def fuse(graph: fx.Graph, dtype: torch.dtype) -> None:
@@ -138,11 +139,18 @@ def needed(results: Sequence[fx.Node], known: Callable[[fx.Node], bool]) -> list
     return [node for node in results[0].graph.nodes if node in found]
 
 
-def extract(inputs: Sequence[fx.Node], results: Sequence[fx.Node]) -> Callable[..., list[Tensor]]:
-    """The part of a graph between `inputs`, which all have the batch first, and `results`."""
+def extract(
+    inputs: Sequence[fx.Node], results: Sequence[fx.Node], batch: int = 0
+) -> Callable[..., list[Tensor]]:
+    """The part of a graph between `inputs`, which all have the batch first, and `results`.
+
+    Given its usual `batch`, it takes the form of each convolution that is quickest at that size.
+    """
     graph, root = fx.Graph(), nn.Module()
     copies = {node: graph.placeholder(node.name) for node in inputs}
-    for node in needed(results, copies.__contains__):
+    nodes = needed(results, copies.__contains__)
+    quicker = winograd_layers(nodes, batch)
+    for node in nodes:
         if node in copies:
             continue
         # Read from this part's input, since the tensor it came from may lie outside.
@@ -151,7 +159,8 @@ def extract(inputs: Sequence[fx.Node], results: Sequence[fx.Node]) -> Callable[.
             continue
         copies[node] = graph.node_copy(node, copies.__getitem__)
         if node.op in ("get_attr", "call_module"):
-            setattr(root, str(node.target), node.meta.get("layer", constant(node)))
+            part = quicker.get(node) or node.meta.get("layer", constant(node))
+            setattr(root, str(node.target), part)
     graph.output([copies[node] for node in results])
     return fx.GraphModule(root, graph).forward
 

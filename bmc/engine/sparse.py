@@ -39,8 +39,8 @@ class SparsePasses:
         result = result_of(stages[0].node.graph)
         rest = needed([result], by_node.__contains__)
         self.frontier = [by_node[node] for node in rest if node in by_node]
-        self.rest = extract([stage.node for stage in self.frontier], [result])
         self.rest_batch = batch_for(rest, device)
+        self.rest = extract([stage.node for stage in self.frontier], [result], self.rest_batch)
         self.aligned = {
             stage: [
                 source.region.same_as(stage.region) and not (index == 0 and stage.operation.taps)

@@ -15,7 +15,6 @@ from bmc.engine.checking import MismatchError
 from bmc.engine.fusion import batch_for, extract, fuse, results_of
 from bmc.engine.lanes import lane_count, side_by_side
 from bmc.engine.logits import dtype_of
-from bmc.engine.whole_winograd import use_winograd
 
 log = logging.getLogger(__name__)
 
@@ -93,8 +92,7 @@ class WholeForward:
             graph = capture(networks.in_float32(self.network), [pair.contiguous()])
             fuse(graph, self._dtype)
         batch = int(min(batch_for(list(graph.nodes), self.device), self._batch_size))
-        use_winograd(graph, batch)
-        fused = extract(graph.find_nodes(op="placeholder"), results_of(graph))
+        fused = extract(graph.find_nodes(op="placeholder"), results_of(graph), batch)
         for found, expected in zip(fused(pair), self._eager(pair), strict=True):
             difference = networks.relative_error(found, expected)
             if not difference <= networks.ALLOWED_ERROR[self._arithmetic]:

@@ -1,6 +1,8 @@
 """Winograd's convolutions on whole maps, whose tiles lie on a regular grid and need no tables."""
 
 import math
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import torch.nn.functional as F
 from torch import Tensor, fx
@@ -13,13 +15,15 @@ from bmc.engine.winograd import SIDE, WinogradConvolution, suits
 FEWEST_TILES = 48  # a call; with fewer, reading the four times larger weights undoes the gain
 
 
-def use_winograd(graph: fx.Graph, batch: int) -> None:
-    """Replace those layers of a fused graph that gain by it at this batch size."""
-    for node in graph.nodes:
-        if isinstance(layer := node.meta.get("layer"), Convolution) and suits(layer):
-            tiles = math.prod(math.ceil(side / SIDE) for side in shape(node)[2:])
-            if batch * tiles >= FEWEST_TILES:
-                node.meta["layer"] = WholeWinograd(layer, shape(node)[2:])
+def winograd_layers(nodes: Iterable[fx.Node], batch: int) -> dict[fx.Node, Callable[..., Tensor]]:
+    """Replacements for those fused layers that gain by it at this batch size."""
+    return {
+        node: WholeWinograd(layer, shape(node)[2:])
+        for node in nodes
+        if isinstance(layer := node.meta.get("layer"), Convolution)
+        and suits(layer, margin=2)  # oneDNN's own convolution of whole maps is harder to beat
+        and batch * math.prod(math.ceil(side / SIDE) for side in shape(node)[2:]) >= FEWEST_TILES
+    }
 
 
 class WholeWinograd:
@@ -27,12 +31,16 @@ class WholeWinograd:
 
     def __init__(self, layer: Convolution, size: tuple[int, ...]) -> None:
         (height, width), (top, left) = size, layer.padding
+        self.layer, self.size = layer, size
+        self.padding = (0, 0, left, left + -width % SIDE, top, top + -height % SIDE)
+
+    @cached_property  # so that a candidate that never runs costs no memory
+    def operation(self) -> WinogradConvolution:
         ys, xs = (
             window_taps(side + 2 - 2 * padding, side, 3, 1, padding, 1)
-            for side, padding in zip(size, layer.padding, strict=True)
+            for side, padding in zip(self.size, self.layer.padding, strict=True)
         )
-        self.operation, self.size = WinogradConvolution(layer, (ys, xs)), size
-        self.padding = (0, 0, left, left + -width % SIDE, top, top + -height % SIDE)
+        return WinogradConvolution(self.layer, (ys, xs))
 
     def __call__(self, maps: Tensor, residual: Tensor | None = None) -> Tensor:
         operation = self.operation

@@ -26,12 +26,13 @@ FEWEST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
 FEWEST_TILES = 96  # per chunk and thread; with fewer, reading the weights takes most of the time
 
 
-def suits(layer: Convolution) -> bool:
+def suits(layer: Convolution, margin: int = 1) -> bool:
+    """Whether it has that form, and `margin` times the fewest channels that gain by it."""
     return (
         on_onednn(layer.weight)
         and layer.weight.shape[2:] == (3, 3)
         and (*layer.stride, *layer.dilation, layer.groups) == (1,) * 5
-        and min(layer.weight.shape[:2]) >= FEWEST_CHANNELS[layer.weight.dtype]
+        and min(layer.weight.shape[:2]) >= margin * FEWEST_CHANNELS[layer.weight.dtype]
     )
 
 
@@ -86,7 +87,8 @@ class WinogradConvolution(Operation):
             )
             for axis in taps
         ]
-        weight = kernel.float() @ layer.weight.float().flatten(2).permute(2, 0, 1).flatten(1)
+        unpacked = layer.weight.to_dense().float()
+        weight = kernel.float() @ unpacked.flatten(2).permute(2, 0, 1).flatten(1)
         # The bias is added before the output transform, scaled for each of a tile's values so that
         # the transform turns it into exactly one bias for each output.
         amounts = torch.linalg.pinv(outputs).sum(1)

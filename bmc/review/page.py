@@ -1,5 +1,7 @@
 """Writes the page a few images at a time, so that memory does not grow with their pictures."""
 
+__lazy_modules__ = ["jinja2"]
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """The page's pictures, as addresses that hold their own data."""
 
+__lazy_modules__ = ["matplotlib"]
+
 import base64
 import io
 

@@ -172,10 +172,11 @@ def test_a_mistake_gives_one_message(arguments, out, mistake, expected):
     assert not Store(out).series()
 
 
-def test_help_is_useful_and_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "bmc.cli.run", "--help"]
+@pytest.mark.parametrize("name", ["run", "train"])
+def test_help_is_useful_and_imports_nothing_heavy(name):
+    command = [sys.executable, "-X", "importtime", "-m", f"bmc.cli.{name}", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "dataset=places365 method=bmc" in done.stdout
+    assert f"bmc-{name} dataset=cifar10" in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"torch", "hydra", "numpy"}
