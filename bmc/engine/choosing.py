@@ -16,16 +16,15 @@ from torch import fx
 
 from bmc import __version__, runtime
 from bmc.engine.capture import data_inputs, shape
+from bmc.engine.compiled import CompiledConvolution
+from bmc.engine.forms import STREAMED
 from bmc.engine.fusion import weights_of
-from bmc.engine.lowering import Stage
-from bmc.engine.winograd import WinogradConvolution
+from bmc.engine.lowering import MANY_VARIANTS, Stage, gathered_work
+from bmc.engine.regions import Region
 from bmc.files import cache_folder, written_atomically
 
 TIMED_DEVICES = {"cuda"}
 SATURATED = 0.85  # from this share of reached pixels on, whole maps may be quicker
-
-# What a CPU spends on one value, in the time of one multiplication. Read off profiles of ResNets.
-_STREAMED, _GATHERED, _TRANSFORMED = 12, 25, 150
 
 
 def cuts_to_time(stages: Sequence[Stage]) -> list[int]:
@@ -41,7 +40,7 @@ def cheapest_cut(stages: Sequence[Stage]) -> int:
     for index, stage in enumerate(stages[1:], 1):  # maps that are read after a cut are made whole
         last_reader = max(position.get(user, len(stages)) for user in stage.node.users)
         for later in range(index, last_reader):
-            savings[later] -= _STREAMED * math.prod(shape(stage.node))
+            savings[later] -= STREAMED * math.prod(shape(stage.node))
     if max(savings) <= 0:
         return 1
     # Of near equals the latest, since smaller maps let what follows run in larger batches.
@@ -52,19 +51,17 @@ def cheapest_cut(stages: Sequence[Stage]) -> int:
 def _whole(stage: Stage) -> float:
     read = (source for node in stage.nodes for source in data_inputs(node))
     values = sum(math.prod(shape(node)) for node in (*read, *stage.nodes))
-    return stage.region.area * sum(map(weights_of, stage.nodes)) + _STREAMED * values
+    work = stage.region.area * sum(map(weights_of, stage.nodes)) + STREAMED * values
+    if isinstance(stage.operation, CompiledConvolution):
+        return min(work, stage.operation.work(Region.whole(shape(stage.node)[2:]), 4))
+    return work
 
 
 def _reached(stage: Stage) -> float:
     assert stage.operation is not None
-    products, taps = sum(map(weights_of, stage.nodes)), stage.operation.taps
-    inputs = sum(source.channels for source in stage.sources)
-    if isinstance(stage.operation, WinogradConvolution):
-        each = products / 3 + _TRANSFORMED * (inputs + stage.channels)
-    else:
-        window = taps[0].shape[1] * taps[1].shape[1] if taps else 1
-        each = products + _GATHERED * (window * inputs + stage.channels)
-    return stage.region.area * stage.region.share * each
+    if isinstance(stage.operation, CompiledConvolution):
+        return stage.operation.work(stage.region, MANY_VARIANTS)
+    return stage.region.pixels * gathered_work(stage.nodes, stage.operation, stage.sources)
 
 
 class Memo:

@@ -159,7 +159,7 @@ class MaskedForward:
                     reference, self.grid, self.channels, normalise, self.arithmetic, self.device
                 )
             graph = capture(single, [probe.images])
-            candidates = self._candidates(graph, asked, faults)
+            candidates = self._candidates(graph, probe, asked, faults)
 
         memo, reason = None, "as asked"
         if asked == "auto":
@@ -197,8 +197,10 @@ class MaskedForward:
                 break
         return costs
 
-    def _candidates(self, graph: fx.Graph, asked: str, faults: list[str]) -> dict[str, Passes]:
-        fuse(graph, self._dtype)
+    def _candidates(
+        self, graph: fx.Graph, probe: Probe, asked: str, faults: list[str]
+    ) -> dict[str, Passes]:
+        fuse(graph, self._dtype, [probe.images])
         candidates: dict[str, Passes] = {}
         if asked != "dense":
             with _noting(faults, "the sparse path"):

@@ -9,16 +9,19 @@ from torch import Tensor, fx, nn
 
 from bmc import runtime
 from bmc.engine.capture import arguments, aten, constant, data_inputs, operation, shape
-from bmc.engine.layers import CURVES, RELU, Activation, Clamp, Convolution, Linear, on_onednn
-from bmc.engine.whole_winograd import winograd_layers
+from bmc.engine.forms import on_whole_maps
+from bmc.engine.layers import CURVES, RELU, Activation, Clamp, Convolution, Linear, on_onednn, pair
 
 
-def fuse(graph: fx.Graph, dtype: torch.dtype) -> None:
+def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor] = ()) -> None:
     """Fold BatchNorm, residual sums and activations into the layers before them, in place.
 
     A fused layer is a `call_module` node with the layer in `meta["layer"]`. Afterwards the graph
-    shares no tensor with the network that it came from.
+    shares no tensor with the network that it came from. Given `examples` of its inputs, a CPU
+    also learns which layers read mostly zeros.
     """
+    if examples and examples[0].is_cpu and dtype == torch.float32:
+        _count_zeros(graph, examples)
     for node in list(graph.nodes):
         if operation(node) in ("conv2d", "linear") and len(data_inputs(node)) == 1:
             given = arguments(node)
@@ -29,6 +32,15 @@ def fuse(graph: fx.Graph, dtype: torch.dtype) -> None:
             graph.erase_node(node)
         elif isinstance(constant(node), Tensor):
             node.meta["constant"] = constant(node).clone()
+
+
+def _count_zeros(graph: fx.Graph, examples: Sequence[Tensor]) -> None:
+    """Puts the share of each convolution's inputs that are not 0 into its `meta["nonzero"]`."""
+    layers = [node for node in graph.nodes if operation(node) == "conv2d"]
+    if layers and any(operation(node) in ("relu", "relu6", "hardtanh") for node in graph.nodes):
+        read = extract(graph.find_nodes(op="placeholder"), [node.args[0] for node in layers])
+        for node, values in zip(layers, read(*(one[:1] for one in examples)), strict=True):
+            node.meta["nonzero"] = int(values.count_nonzero()) / values.numel()
 
 
 def _follower(node: fx.Node, *names: str) -> fx.Node | None:
@@ -64,10 +76,6 @@ def _padding(given: dict[str, Any]) -> Sequence[int] | None:
     sides = zip(pair(given["dilation"]), given["weight"].shape[2:], strict=True)
     totals = [dilation * (kernel - 1) for dilation, kernel in sides]
     return None if any(total % 2 for total in totals) else [total // 2 for total in totals]
-
-
-def pair(values: Sequence[int]) -> tuple[int, int]:
-    return values[0], values[-1]
 
 
 def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
@@ -117,6 +125,7 @@ def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
     with node.graph.inserting_before(chain[-1]):
         fused = node.graph.create_node("call_module", f"fused_{node.name}", tuple(inputs))
     fused.meta.update(val=chain[-1].meta["val"], layer=layer, weights=weight.numel())
+    fused.meta["nonzero"] = node.meta.get("nonzero", 1.0)
     chain[-1].replace_all_uses_with(fused)
     for old in reversed(chain):
         node.graph.erase_node(old)
@@ -148,9 +157,7 @@ def extract(
     """
     graph, root = fx.Graph(), nn.Module()
     copies = {node: graph.placeholder(node.name) for node in inputs}
-    nodes = needed(results, copies.__contains__)
-    quicker = winograd_layers(nodes, batch)
-    for node in nodes:
+    for node in needed(results, copies.__contains__):
         if node in copies:
             continue
         # Read from this part's input, since the tensor it came from may lie outside.
@@ -159,8 +166,8 @@ def extract(
             continue
         copies[node] = graph.node_copy(node, copies.__getitem__)
         if node.op in ("get_attr", "call_module"):
-            part = quicker.get(node) or node.meta.get("layer", constant(node))
-            setattr(root, str(node.target), part)
+            quicker = on_whole_maps(node, batch) if batch else None
+            setattr(root, str(node.target), quicker or node.meta.get("layer", constant(node)))
     graph.output([copies[node] for node in results])
     return fx.GraphModule(root, graph).forward
 

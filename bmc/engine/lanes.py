@@ -16,6 +16,7 @@ import torch
 from bmc import runtime
 
 MOST_LANES = 4  # each has buffers of its own, and all share Python's lock
+FEWEST_ITEMS = 24  # rows or tiles that are worth waking a thread for
 
 
 def lane_count(device: torch.device) -> int:
@@ -42,6 +43,24 @@ def side_by_side[Result](lanes: Sequence[Iterable[Callable[[], Result]]]) -> lis
     finally:  # after an error or Ctrl-C too, no lane may go on writing to the buffers
         abandoned.set()
         wait(futures)
+
+
+def in_threads(work: Callable[[int, int], object], count: int) -> None:
+    """Share `work(first, last)` on `count` items among as many threads as PyTorch has here."""
+    threads = max(1, min(torch.get_num_threads(), count // FEWEST_ITEMS))
+    shares = list(itertools.pairwise(count * index // threads for index in range(threads + 1)))
+    futures = [_helpers(os.getpid()).submit(work, *share) for share in shares[1:]]
+    try:
+        work(*shares[0])
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()
+
+
+@cache
+def _helpers(_process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), "bmc-kernel")
 
 
 @cache

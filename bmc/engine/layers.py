@@ -56,6 +56,10 @@ def on_onednn(weight: Tensor) -> bool:
     return bool(torch.backends.mkldnn.enabled and weight.dtype == torch.float32)
 
 
+def pair(values: Sequence[int]) -> tuple[int, int]:
+    return values[0], values[-1]
+
+
 def as_map(rows: Tensor, height: int = 1) -> Tensor:
     """Rows [height·width, C] seen as one channels-last map [1, C, height, width]."""
     return rows.view(1, height, -1, rows.shape[-1]).permute(0, 3, 1, 2)

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from bmc.engine import winograd
 from bmc.engine.capture import arguments, data_inputs, operation, shape
 from bmc.engine.chains import chain_from
-from bmc.engine.fusion import extract, largest_activation, pair, weights_of
+from bmc.engine.forms import GATHERED, compiled_form, taps_of, window_of
+from bmc.engine.fusion import extract, largest_activation, weights_of
 from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
 from bmc.engine.operations import (
@@ -24,9 +24,10 @@ from bmc.engine.operations import (
     PerPixel,
     Pooling,
     Resampling,
-    Taps,
 )
-from bmc.engine.regions import PADDING, Region, window_taps
+from bmc.engine.regions import PADDING, Region
+
+MANY_VARIANTS = 64  # about the variants in a block
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +68,26 @@ def lower(graph: fx.Graph, grid: Grid, tf32: bool) -> list[Stage]:
             break
         nodes, sources = tuple(chain or [node]), tuple(stages[source] for source in inputs)
         region = known.region([source.region for source in sources])
+        if isinstance(known, GatheredConvolution):
+            work = gathered_work(nodes, known, sources)
+            known = compiled_form(node, region, MANY_VARIANTS, work) or known
         stages[nodes[-1]] = Stage(nodes, known, sources, region)
         lowered.update(nodes)
     return list(stages.values())
 
 
+def gathered_work(
+    nodes: Sequence[fx.Node], operation: Operation, sources: Sequence[Stage]
+) -> float:
+    """For one pixel of a stage that runs in PyTorch, in the time of one multiplication."""
+    window = math.prod(axis.shape[1] for axis in operation.taps or ())
+    values = window * sum(source.channels for source in sources) + shape(nodes[-1])[1]
+    return sum(map(weights_of, nodes)) + GATHERED * values
+
+
 def _per_pixel(chain: list[fx.Node]) -> Operation:
     values = largest_activation(chain) // math.prod(shape(chain[-1])[2:])
-    run = extract(data_inputs(chain[0]), chain[-1:])
+    run = extract(data_inputs(chain[0]), chain[-1:], MANY_VARIANTS)
     return PerPixel(lambda *maps: run(*maps)[0], values, sum(map(weights_of, chain)))
 
 
@@ -114,31 +127,19 @@ def _call(node: fx.Node, image: Tensor) -> Tensor:
     return extract(data_inputs(node), [node])(image)[0]
 
 
-def _window(node: fx.Node, *geometry: Any) -> Taps:
-    """`geometry` is kernel, stride, padding and dilation, each for both axes."""
-    sides = shape(node.all_input_nodes[0])[2:], shape(node)[2:]
-    y, x = (window_taps(*axis) for axis in zip(*sides, *map(pair, geometry), strict=True))
-    return y, x
-
-
 def _convolution(node: fx.Node, layer: Convolution, tf32: bool) -> Operation:
-    kernel = layer.weight.shape[2:]
-    taps = _window(node, kernel, layer.stride, layer.padding, layer.dilation)
-    window = None if layer.is_by_pixel else taps
     if layer.groups == 1 and uses_triton(layer.weight):
         from bmc.engine.triton_convolution import TritonConvolution
 
-        return TritonConvolution(layer, window, tf32)
-    if winograd.suits(layer):
-        return winograd.WinogradConvolution(layer, taps)
-    return GatheredConvolution(layer, window, has_residual=len(node.args) > 1)
+        return TritonConvolution(layer, taps_of(node), tf32)
+    return GatheredConvolution(layer, taps_of(node), has_residual=len(node.args) > 1)
 
 
 def _pooling(node: fx.Node) -> Operation:
     given = arguments(node)
     kernel = given["kernel_size"]
     geometry = kernel, given["stride"] or kernel, given["padding"], given.get("dilation", [1])
-    taps = _window(node, *geometry)
+    taps = window_of(node, *geometry)
     if operation(node) == "max_pool2d":
         return Pooling(taps)
     # Pooling an image of ones reveals the divisors, whatever the options at the borders.

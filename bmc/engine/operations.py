@@ -7,7 +7,7 @@ is a list of steps that only move and multiply numbers.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -140,20 +140,20 @@ class GatheredConvolution(Operation):
     """Each output's window is gathered into a row, and one matrix product does the rest."""
 
     def __init__(self, layer: Convolution, taps: Taps | None, has_residual: bool) -> None:
-        self.taps, self.grouped = taps, layer.groups > 1
-        weight, bias, activation = layer.weight, layer.bias, layer.activation
-        self.products_per_row = weight.numel()
-        matrix = weight.permute(0, 2, 3, 1).flatten(1)
-        self.product: Linear | Convolution
+        self.layer, self.taps, self.has_residual = layer, taps, has_residual
+        self.grouped, self.products_per_row = layer.groups > 1, layer.weight.numel()
+
+    @cached_property  # so that one that never runs costs no memory
+    def product(self) -> Linear | Convolution:
+        layer, weight = self.layer, self.layer.weight.to_dense()
+        bias, activation = layer.bias, layer.activation
         if self.grouped:  # the windows lie side by side in one strip
             stride = (1, weight.shape[3])
-            self.product = Convolution(
-                weight, bias, stride, groups=layer.groups, activation=activation
-            )
-        elif has_residual:  # only oneDNN's convolution can add into its output
-            self.product = Convolution(matrix[:, :, None, None], bias, activation=activation)
-        else:
-            self.product = Linear(matrix, bias, activation, weight.dtype)
+            return Convolution(weight, bias, stride, groups=layer.groups, activation=activation)
+        matrix = weight.permute(0, 2, 3, 1).flatten(1)
+        if self.has_residual:  # only oneDNN's convolution can add into its output
+            return Convolution(matrix[:, :, None, None], bias, activation=activation)
+        return Linear(matrix, bias, activation, weight.dtype)
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
         source, rows, product = sources[0], target.rows, self.product

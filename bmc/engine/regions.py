@@ -6,6 +6,7 @@ a set of rows times a set of columns, and one small table per axis describes the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -32,6 +33,10 @@ class Region:
     xs: Tensor
     """[grid columns, width] the same for columns."""
 
+    @classmethod
+    def whole(cls, size: Sequence[int], count: int = 1) -> Region:
+        return cls(*(torch.ones(count, side, dtype=torch.bool) for side in size))
+
     def through(self, taps_y: Tensor, taps_x: Tensor) -> Region:
         """The outputs that read a reached input."""
         return Region(
@@ -56,6 +61,11 @@ class Region:
     def share(self) -> float:
         """The reached part of the activation, averaged over the grid."""
         return float(self.ys.float().mean() * self.xs.float().mean())
+
+    @property
+    def pixels(self) -> float:
+        """How many are reached, averaged over the grid."""
+        return self.area * self.share
 
 
 class Pixels(NamedTuple):
@@ -93,6 +103,12 @@ class Layout:
     """[variants] the image that each variant is made from."""
     ys: Tensor
     xs: Tensor
+
+    @classmethod
+    def whole(cls, count: int, size: Sequence[int]) -> Layout:
+        """Whole maps from row 1 on, of a buffer that does not exist: only for making tables."""
+        region = Region.whole(size, count)
+        return cls(torch.empty(0), 1, 1, torch.arange(count), region.ys, region.xs)
 
     @cached_property
     def pixels(self) -> Pixels:

@@ -90,7 +90,7 @@ class WholeForward:
     def _fuse(self, pair: Tensor) -> None:
         with runtime.autocast(self.device, torch.float32):
             graph = capture(networks.in_float32(self.network), [pair.contiguous()])
-            fuse(graph, self._dtype)
+            fuse(graph, self._dtype, [pair])
         batch = int(min(batch_for(list(graph.nodes), self.device), self._batch_size))
         fused = extract(graph.find_nodes(op="placeholder"), results_of(graph), batch)
         for found, expected in zip(fused(pair), self._eager(pair), strict=True):

@@ -136,7 +136,7 @@ class Residual(nn.Module):
 @pytest.mark.parametrize(("precision", "limit"), [("fp32", 1e-4), ("bf16", 6e-2)])
 @pytest.mark.parametrize("size", [(7, 13), (16, 10)])
 def test_winograd_tiles_at_borders_and_across_chunks(size, precision, limit, monkeypatch):
-    monkeypatch.setattr("bmc.engine.winograd.cpu_chunk", lambda *_: 32)
+    monkeypatch.setattr("bmc.engine.forms.FORMS", [WinogradConvolution])
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 128, 1), Residual(128), nn.Conv2d(128, 128, 3), nn.Flatten()]
     network = randomised(nn.Sequential(*layers), size)

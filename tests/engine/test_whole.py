@@ -2,13 +2,11 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import bmc
-from bmc.engine import layers, whole, winograd
+from bmc.engine import layers, whole
 from bmc.engine.whole import WholeForward
-from bmc.engine.whole_winograd import WholeWinograd
 from tests.support.networks import DEVICES, DataDependent, pixels, small_classifier, small_network
 
 pytestmark = pytest.mark.usefixtures("without_tf32")
@@ -84,19 +82,6 @@ def test_an_exported_network_is_scored():
     found, expected = (bmc.Vanilla(one)(pixels(3)) for one in (classifier, small_classifier()))
     assert found.log_probs == pytest.approx(expected.log_probs, abs=1e-4)
     assert bmc.Witnesses(classifier)(pixels(3)).label.tolist() == expected.label.tolist()
-
-
-@pytest.mark.parametrize("tiles_a_chunk", [1, 7, 40])
-@pytest.mark.parametrize("padding", [(0, 0), (1, 1), (2, 1)])
-def test_winograd_on_whole_maps(padding, tiles_a_chunk, monkeypatch):
-    monkeypatch.setattr(winograd, "cpu_chunk", lambda *_: tiles_a_chunk)
-    torch.manual_seed(0)
-    plain = layers.Convolution(torch.randn(72, 64, 3, 3), torch.randn(72), padding=padding)
-    maps = torch.randn(5, 64, 9, 14)
-    expected = F.conv2d(maps, plain.weight, plain.bias, padding=padding)
-    residual = torch.randn_like(expected)
-    found = WholeWinograd(plain, expected.shape[2:])(maps, residual)
-    torch.testing.assert_close(found, expected + residual, atol=2e-3, rtol=0)
 
 
 def test_a_huge_weight_is_shared_but_still_a_snapshot(monkeypatch):

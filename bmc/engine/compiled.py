@@ -1,0 +1,91 @@
+"""What the convolutions with a Numba kernel share. Each runs on reached pixels or on whole maps."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bmc.engine.lanes import in_threads
+from bmc.engine.layers import Clamp, Convolution, as_rows
+from bmc.engine.operations import Operation, Source, Step, Taps
+from bmc.engine.regions import Layout, Region
+
+Tables = tuple[np.ndarray, ...]
+"""All of one length. The first holds rows of the source, with -1 for padding."""
+Ending = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
+"""The target, the residual, its row for each of the target's (or none), and the clamp's bounds."""
+
+
+def array(values: Tensor) -> np.ndarray:
+    """The same memory, as the kernels take it."""
+    return (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
+
+
+class CompiledConvolution(Operation):
+    """Its weights are packed on first use, so that one that never runs costs no memory."""
+
+    def __init__(self, layer: Convolution, taps: Taps | None, nonzero: float) -> None:
+        """`nonzero` is the share of its inputs that are not 0."""
+        self.layer, self.taps, self.nonzero = layer, taps, nonzero
+        self.outputs, self.inputs = len(layer.weight), layer.weight.shape[1] * layer.groups
+        self.bias = layer.bias.float().numpy()
+
+    @property
+    @abstractmethod
+    def is_possible(self) -> bool:
+        """Whether the kernel can take this layer. It would read outside the arrays of any other."""
+
+    @abstractmethod
+    def work(self, region: Region, variants: int) -> float:
+        """For one of that many variants, in the time of one multiplication on oneDNN."""
+
+    @abstractmethod
+    def compute(
+        self, source: np.ndarray, tables: Tables, ending: Ending, first: int, last: int
+    ) -> None:
+        """Do the work of these entries of the tables."""
+
+    def tables(self, source: Layout, target: Layout) -> Tables:
+        return ((self.window_table(Source(source, False), target).flatten(1) - 1).numpy(),)
+
+    def run(self, source: Tensor, tables: Tables, target: Tensor, *residual: Tensor) -> None:
+        """`residual` is empty, or its rows and the one of them for each of the target's."""
+        activation = self.layer.activation
+        low, high = map(float, activation if isinstance(activation, Clamp) else Clamp())
+        rows, table = residual or (target, torch.empty(0, dtype=torch.int32))
+        ending = array(target), array(rows), table.numpy(), low, high
+        in_threads(partial(self.compute, array(source), tables, ending), len(tables[0]))
+        if not isinstance(activation, Clamp):
+            activation.apply_(target)
+
+    def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
+        source = sources[0].layout
+        residual = (sources[1].layout.buffer, sources[1].table(target)) if sources[1:] else ()
+        tables = self.tables(source, target)
+        return [partial(self.run, source.buffer[1:], tables, target.rows, *residual)]
+
+
+class OnWholeMaps:
+    """Called as the `Convolution` that `operation` was made from."""
+
+    def __init__(self, operation: CompiledConvolution) -> None:
+        self.operation = operation
+        self._tables: dict[int, Tables] = {}
+
+    def __call__(self, maps: Tensor, residual: Tensor | None = None) -> Tensor:
+        operation, dtype = self.operation, self.operation.layer.weight.dtype
+        count, taps = len(maps), operation.taps
+        size = (len(taps[0]), len(taps[1])) if taps else maps.shape[2:]
+        result = torch.empty(count, *size, operation.outputs, dtype=dtype)
+        rows = result.view(-1, operation.outputs)
+        in_order = torch.arange(len(rows), dtype=torch.int32)
+        if taps and count not in self._tables:
+            layouts = (Layout.whole(count, sides) for sides in (maps.shape[2:], size))
+            self._tables[count] = operation.tables(*layouts)
+        tables = self._tables[count] if taps else (in_order[:, None].numpy(),)
+        added = () if residual is None else (as_rows(residual.to(dtype)).contiguous(), in_order)
+        operation.run(as_rows(maps.to(dtype)).contiguous(), tables, rows, *added)
+        return result.permute(0, 3, 1, 2)
