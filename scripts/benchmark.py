@@ -118,10 +118,6 @@ def measure(setup: contenders.Setup, options: argparse.Namespace) -> pd.DataFram
             row["peak_gb"] = memory
             if logits is not None:
                 row["error"] = np.abs(logits - reference).max() / np.abs(reference).max()
-            if entry[0] == "bmc":
-                peak = ask(tools, "peak_flops", entry[1]).result()
-                row["peak_tflops"] = peak / 1e12
-                row["share_of_peak"] = ask(entry, "engine_flops").result() / seconds / peak
             rows.append(row | facts[entry])
     return pd.DataFrame(rows)
 

@@ -11,16 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from torch.utils.flop_counter import FlopCounterMode
 
 import bmc
 from bmc import runtime
 from bmc.data.file_sets import image_files
 from bmc.engine.grid import Grid
-from bmc.engine.layers import Convolution
 from bmc.engine.plain import WholePasses
-from bmc.engine.winograd import SIDE, WinogradConvolution
 from bmc.files import cache_folder, written_atomically
 from bmc.methods.fills import noise_patch
 from bmc.models.resnet20 import ResNet20
@@ -122,25 +118,6 @@ class Contender:
             costs[size] = min(costs[size], seconds / size)
         return min(costs, key=costs.get)
 
-    def peak_flops(self, precision: str) -> float:
-        """The best rate of a large matrix product and a large convolution on this machine."""
-        on_gpu = self.device.type == "cuda"
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32
-        options = {"device": self.device, "dtype": runtime.DTYPES[precision]}
-        side = 8192 if on_gpu else 2048
-        matrix = torch.randn(side, side, **options)
-        maps = torch.randn(side // 32, 128, 16, 16, **options).to(memory_format=torch.channels_last)
-        layer = Convolution(torch.randn(128, 128, 3, 3, **options), torch.randn(128, **options))
-        trials = {
-            2 * side**3: lambda: F.linear(matrix, matrix),
-            2 * len(maps) * 14**2 * layer.weight.numel(): lambda: layer(maps),
-        }
-        return max(
-            flops / runtime.seconds(work, self.device)
-            for flops, work in trials.items()
-            for _ in range(10)
-        )
-
     def _plain(self, precision: str, batch: int) -> dict:
         passes = WholePasses(self.network, self.grid, batch)
         self.positions = self.sample
@@ -193,19 +170,6 @@ class Contender:
         self.forward = bmc.MaskedForward(self.network, grid.size, grid.mask, grid.hop, precision)
         self.run = lambda: self.forward(self.images, self.patches)
         return {"path": self.forward.path}
-
-    def engine_flops(self) -> float:
-        """An image's arithmetic in the engine. Winograd's transforms and overhang do not count."""
-        with FlopCounterMode(display=False) as counter:
-            self.network(self.images[:1])
-        flops = counter.get_total_flops()
-        for stage in getattr(self.forward._passes, "stages", ()):
-            if layer := stage.node.meta.get("layer"):
-                share = stage.region.share + 1 / len(self.grid)
-                if isinstance(stage.operation, WinogradConvolution):
-                    share *= ((SIDE + 2) / SIDE / 3) ** 2
-                flops -= 2 * layer.weight.numel() * stage.region.area * (1 - share)
-        return flops * len(self.grid)
 
 
 class OnnxRuntime(Contender):

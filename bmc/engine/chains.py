@@ -23,7 +23,7 @@ def chain_from(node: fx.Node) -> list[fx.Node]:
         if _permutes(node, _CHANNELS_FIRST if is_permuted else _CHANNELS_LAST):
             is_permuted = not is_permuted
         elif not (
-            _works_on_the_last_axis(node)
+            works_on_the_last_axis(node)
             if is_permuted
             else _keeps_pixels_apart(node) or (chain and _is_a_product_by_pixel(node))
         ):
@@ -61,7 +61,7 @@ def _is_a_product_by_pixel(node: fx.Node) -> bool:
     return is_plain and layer.is_by_pixel and on_onednn(layer.weight)  # type: ignore[union-attr]
 
 
-def _works_on_the_last_axis(node: fx.Node) -> bool:
+def works_on_the_last_axis(node: fx.Node) -> bool:
     if operation(node) == "layer_norm":
         return len(arguments(node)["normalized_shape"]) == 1
     if _is_pointwise(node):

@@ -17,9 +17,8 @@ from torch import fx
 from bmc import __version__, runtime
 from bmc.engine.capture import data_inputs, shape
 from bmc.engine.compiled import CompiledConvolution
-from bmc.engine.forms import STREAMED
 from bmc.engine.fusion import weights_of
-from bmc.engine.lowering import MANY_VARIANTS, Stage, gathered_work
+from bmc.engine.lowering import MANY_VARIANTS, STREAMED, Stage, gathered_work
 from bmc.engine.regions import Region
 from bmc.files import cache_folder, written_atomically
 

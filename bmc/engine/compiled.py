@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bmc.engine.kernels.sizes import CURVE_NAMES
 from bmc.engine.lanes import in_threads
-from bmc.engine.layers import Clamp, Convolution, as_rows
+from bmc.engine.layers import CURVES, Clamp, Convolution, as_map, as_rows
 from bmc.engine.operations import Operation, Source, Step, Taps
 from bmc.engine.regions import Layout, Region
 
 Tables = tuple[np.ndarray, ...]
 """All of one length. The first holds rows of the source, with -1 for padding."""
-Ending = tuple[np.ndarray, np.ndarray, np.ndarray, float, float]
-"""The target, the residual, its row for each of the target's (or none), and the clamp's bounds."""
+Ending = tuple[np.ndarray, np.ndarray, np.ndarray, float, float, int]
+"""The target, the residual, its row for each of the target's (or none), and the activation."""
 
 
 def array(values: Tensor) -> np.ndarray:
@@ -32,6 +33,14 @@ class CompiledConvolution(Operation):
         self.layer, self.taps, self.nonzero = layer, taps, nonzero
         self.outputs, self.inputs = len(layer.weight), layer.weight.shape[1] * layer.groups
         self.bias = layer.bias.float().numpy()
+        if isinstance(layer.activation, Clamp):
+            self.activation = float(layer.activation.low), float(layer.activation.high), -1
+        else:
+            self.activation = (
+                0.0,
+                0.0,
+                [CURVES[name] for name in CURVE_NAMES].index(layer.activation),
+            )
 
     @property
     @abstractmethod
@@ -53,13 +62,9 @@ class CompiledConvolution(Operation):
 
     def run(self, source: Tensor, tables: Tables, target: Tensor, *residual: Tensor) -> None:
         """`residual` is empty, or its rows and the one of them for each of the target's."""
-        activation = self.layer.activation
-        low, high = map(float, activation if isinstance(activation, Clamp) else Clamp())
         rows, table = residual or (target, torch.empty(0, dtype=torch.int32))
-        ending = array(target), array(rows), table.numpy(), low, high
+        ending = array(target), array(rows), table.numpy(), *self.activation
         in_threads(partial(self.compute, array(source), tables, ending), len(tables[0]))
-        if not isinstance(activation, Clamp):
-            activation.apply_(target)
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
         source = sources[0].layout
@@ -89,3 +94,8 @@ class OnWholeMaps:
         added = () if residual is None else (as_rows(residual.to(dtype)).contiguous(), in_order)
         operation.run(as_rows(maps.to(dtype)).contiguous(), tables, rows, *added)
         return result.permute(0, 3, 1, 2)
+
+    def on_tokens(self, tokens: Tensor) -> Tensor:
+        """As a linear layer: [..., inputs] → [..., outputs]."""
+        rows = tokens.reshape(-1, tokens.shape[-1])
+        return as_rows(self(as_map(rows))).view(*tokens.shape[:-1], -1)

@@ -1,22 +1,26 @@
 """Which form of a convolution takes a CPU the least work: oneDNN's, or one with a Numba kernel."""
 
-import math
+from collections.abc import Callable
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx
 
 from bmc.engine.capture import shape
 from bmc.engine.compiled import CompiledConvolution, OnWholeMaps
-from bmc.engine.layers import Convolution, on_onednn, pair
+from bmc.engine.direct import DenseConvolution, DepthwiseConvolution
+from bmc.engine.kernels.sizes import REGISTER
+from bmc.engine.layers import Convolution, Curve, Linear, on_onednn, pair
 from bmc.engine.operations import Taps
 from bmc.engine.regions import Region, window_taps
 from bmc.engine.winograd import WinogradConvolution
 from bmc.engine.zero_skipping import ZeroSkippingConvolution
 
-FORMS = (WinogradConvolution, ZeroSkippingConvolution)
-# What a CPU spends on a value that oneDNN reads or writes, and on one that is gathered for it
-# first, in the time of one multiplication. Like each form's `work`, read off profiles of ResNets.
-STREAMED, GATHERED = 12, 25
+FORMS = (WinogradConvolution, ZeroSkippingConvolution, DenseConvolution, DepthwiseConvolution)
+# oneDNN's costs, in the time of one multiplication. Like each form's `work`, read off profiles.
+_STREAMED = 6  # for a value that it reads or writes
+_CURVE = 15  # for a curve's value, beyond what the kernels spend on it
+_DEPTHWISE = 2.6  # for a product of a depthwise convolution
+_LINEAR = 1 if REGISTER == 16 else 1.15  # for one of a linear layer, tuned only for AVX-512
 
 
 def window_of(node: fx.Node, *geometry: Any) -> Taps:
@@ -36,26 +40,34 @@ def taps_of(node: fx.Node) -> Taps | None:
 def compiled_form(
     node: fx.Node, region: Region, variants: int, to_beat: float
 ) -> CompiledConvolution | None:
-    """The best for that region of its output, if it takes less work a pixel than `to_beat`."""
-    layer = node.meta.get("layer")
-    if not (isinstance(layer, Convolution) and on_onednn(layer.weight)):
+    """The best for that region of a fused layer, if it takes less work a pixel than `to_beat`."""
+    layer = node.meta["layer"]
+    if not on_onednn(layer.weight):
         return None
-    taps = taps_of(node)
-    forms = (kind(layer, taps, node.meta.get("nonzero", 1.0)) for kind in FORMS)
+    if isinstance(layer, Linear):
+        weight = layer.weight.to_dense()[:, :, None, None]
+        layer, taps = Convolution(weight, layer.bias, activation=layer.activation), None
+    else:
+        taps = taps_of(node)
+    forms = (kind(layer, taps, node.meta["nonzero"]) for kind in FORMS)
     work = {form: form.work(region, variants) for form in forms if form.is_possible}
     best = min(work, key=work.__getitem__, default=None)
     return best if best and work[best] < to_beat * region.pixels else None
 
 
-def whole_work(node: fx.Node) -> float:
-    """oneDNN's, for one pixel of a fused convolution on whole maps."""
-    values = sum(math.prod(shape(one)) for one in (node, *node.all_input_nodes))
-    return node.meta["weights"] + STREAMED * values / math.prod(shape(node)[2:])
-
-
-def on_whole_maps(node: fx.Node, batch: int) -> OnWholeMaps | None:
+def on_whole_maps(node: fx.Node, batch: int) -> Callable[..., Tensor] | None:
     """What should replace a node's layer at this batch size, if anything."""
-    if not isinstance(node.meta.get("layer"), Convolution):
+    layer = node.meta.get("layer")
+    if isinstance(layer, Convolution):
+        size, product = shape(node)[2:], _DEPTHWISE if layer.groups == len(layer.bias) > 1 else 1
+    elif isinstance(layer, Linear) and node.meta["val"].ndim > 2 and not layer.is_huge:
+        size, product = (1, 1), _LINEAR
+    else:
         return None
-    form = compiled_form(node, Region.whole(shape(node)[2:]), batch, whole_work(node))
-    return OnWholeMaps(form) if form else None
+    channels = len(layer.bias)
+    values = channels * len(node.args) + layer.weight.shape[1] * getattr(layer, "groups", 1)
+    curves = _CURVE * channels if isinstance(layer.activation, Curve) else 0
+    work = product * node.meta["weights"] + _STREAMED * values + curves
+    if (form := compiled_form(node, Region.whole(size), batch, work)) is None:
+        return None
+    return OnWholeMaps(form) if isinstance(layer, Convolution) else OnWholeMaps(form).on_tokens

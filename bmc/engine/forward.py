@@ -14,11 +14,12 @@ from bmc.engine.belongings import left_as_found
 from bmc.engine.capture import CaptureError, capture
 from bmc.engine.checking import MismatchError, Normalise, Probe, usual_range
 from bmc.engine.choosing import Memo
-from bmc.engine.fusion import batch_for, extract, fuse, result_of
+from bmc.engine.fusion import fuse, result_of
 from bmc.engine.grid import Grid, require_count
 from bmc.engine.logits import dtype_of, scoring
 from bmc.engine.lowering import Stage, lower
 from bmc.engine.plain import WholePasses
+from bmc.engine.segments import batched
 from bmc.engine.sparse import SparsePasses
 from bmc.engine.turns import NETWORK_LOCK
 from bmc.errors import BmcError
@@ -211,8 +212,8 @@ class MaskedForward:
                         stages[:cut], self.grid, self.device, self._dtype
                     )
         if asked != "sparse":
-            batch = batch_for(list(graph.nodes), self.device)
-            network = extract(graph.find_nodes(op="placeholder"), [result_of(graph)], batch)
+            image = graph.find_nodes(op="placeholder")
+            network, batch = batched(image, [result_of(graph)], self.device)
             candidates["dense"] = WholePasses(
                 lambda x: network(x)[0], self.grid, batch, in_lanes=True
             )

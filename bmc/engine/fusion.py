@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from bmc import runtime
 from bmc.engine.capture import arguments, aten, constant, data_inputs, operation, shape
 from bmc.engine.forms import on_whole_maps
 from bmc.engine.layers import CURVES, RELU, Activation, Clamp, Convolution, Linear, on_onednn, pair
+from bmc.engine.overwriting import mark_spare_operands, overwrite_spare_operand
+from bmc.engine.tokens import select_early
 
 
 def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor] = ()) -> None:
@@ -27,6 +28,9 @@ def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor] = ()) -
             given = arguments(node)
             if isinstance(given["weight"], Tensor) and not isinstance(given["bias"], fx.Node):
                 _fuse_layer(node, dtype)
+    select_early(graph)
+    if dtype == torch.float32:
+        mark_spare_operands(graph)
     for node in graph.find_nodes(op="get_attr"):
         if not node.users:
             graph.erase_node(node)
@@ -131,7 +135,7 @@ def _fuse_layer(node: fx.Node, dtype: torch.dtype) -> None:
         node.graph.erase_node(old)
 
 
-def _is_batch_size(node: fx.Node) -> bool:
+def is_batch_size(node: fx.Node) -> bool:
     is_first_size = operation(node) == "sym_size" and arguments(node)["dim"] == 0
     return is_first_size and shape(node.all_input_nodes[0]) != ()
 
@@ -143,7 +147,7 @@ def needed(results: Sequence[fx.Node], known: Callable[[fx.Node], bool]) -> list
         node = waiting.pop()
         if node not in found:
             found.add(node)
-            if not known(node) and not _is_batch_size(node):
+            if not known(node) and not is_batch_size(node):
                 waiting += node.all_input_nodes
     return [node for node in results[0].graph.nodes if node in found]
 
@@ -161,10 +165,11 @@ def extract(
         if node in copies:
             continue
         # Read from this part's input, since the tensor it came from may lie outside.
-        if _is_batch_size(node):
+        if is_batch_size(node):
             copies[node] = graph.call_function(aten.sym_size.int, (copies[inputs[0]], 0))
             continue
         copies[node] = graph.node_copy(node, copies.__getitem__)
+        overwrite_spare_operand(node, copies[node], kept=(*inputs, *results))
         if node.op in ("get_attr", "call_module"):
             quicker = on_whole_maps(node, batch) if batch else None
             setattr(root, str(node.target), quicker or node.meta.get("layer", constant(node)))
@@ -188,12 +193,3 @@ def largest_activation(nodes: Sequence[fx.Node]) -> int:
 def weights_of(node: fx.Node) -> int:
     """How many a fused layer has; 0 for any other node."""
     return node.meta.get("weights", 0)
-
-
-def batch_for(nodes: Sequence[fx.Node], device: torch.device) -> int:
-    """Inputs per call of these nodes."""
-    largest = largest_activation(nodes)
-    batch = runtime.dense_batch(device, largest)
-    if device.type == "cuda":
-        return batch
-    return max(batch, max(map(weights_of, nodes)) // (16 * largest))  # to read huge weights seldom

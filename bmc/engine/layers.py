@@ -139,19 +139,17 @@ class Linear:
         weight = weight.to(dtype).contiguous()
         self.bias, self.activation = bias.to(dtype, copy=True), activation
         self.on_onednn = on_onednn(weight)
-        if not self.on_onednn:
-            self.weight = weight.clone()
-        elif weight.nbytes >= HUGE_WEIGHT_BYTES:
-            self.weight = torch._lazy_clone(weight)  # copied only if either is written to
-        else:
-            self.weight = onednn._reorder_linear_weight(weight, 256)
+        self.is_huge = self.on_onednn and weight.nbytes >= HUGE_WEIGHT_BYTES
+        # A lazy clone is copied only if either is written to.
+        self.weight = torch._lazy_clone(weight) if self.is_huge else weight.clone()
 
     def __call__(self, values: Tensor) -> Tensor:
         values = values.to(self.bias.dtype)
-        if self.weight.is_mkldnn:
-            post_op = self.activation.post_op
-            return onednn._linear_pointwise(values, self.weight, self.bias, *post_op)
-        if self.on_onednn:  # as W·xᵀ, so that it is the smaller factor that gets packed
+        if self.on_onednn and not self.is_huge:
+            if not (weight := self.weight).is_mkldnn:
+                weight = self.weight = onednn._reorder_linear_weight(weight, 256)
+            return onednn._linear_pointwise(values, weight, self.bias, *self.activation.post_op)
+        if self.is_huge:  # as W·xᵀ, so that it is the smaller factor that gets packed
             rows = values.reshape(-1, values.shape[-1]).contiguous()
             product = onednn._linear_pointwise(self.weight, rows, None, *Clamp().post_op)
             result = product.T.contiguous().add_(self.bias).view(*values.shape[:-1], -1)

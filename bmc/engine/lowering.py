@@ -14,7 +14,7 @@ from torch import Tensor, fx
 
 from bmc.engine.capture import arguments, data_inputs, operation, shape
 from bmc.engine.chains import chain_from
-from bmc.engine.forms import GATHERED, compiled_form, taps_of, window_of
+from bmc.engine.forms import compiled_form, taps_of, window_of
 from bmc.engine.fusion import extract, largest_activation, weights_of
 from bmc.engine.grid import Grid
 from bmc.engine.layers import Convolution
@@ -28,6 +28,9 @@ from bmc.engine.operations import (
 from bmc.engine.regions import PADDING, Region
 
 MANY_VARIANTS = 64  # about the variants in a block
+# What PyTorch spends on a value that it reads or writes, and on one that it gathers first, in the
+# time of one multiplication. Read off profiles of ResNets on a CPU.
+STREAMED, GATHERED = 12, 25
 
 
 @dataclass(frozen=True, eq=False)

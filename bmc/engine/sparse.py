@@ -10,13 +10,14 @@ from torch import Tensor
 
 from bmc.engine.buffers import Buffers
 from bmc.engine.cuda_graphs import Recorder, Replayed
-from bmc.engine.fusion import batch_for, extract, needed, result_of
+from bmc.engine.fusion import needed, result_of
 from bmc.engine.grid import Grid, shown
 from bmc.engine.lanes import lane_count, side_by_side
 from bmc.engine.layers import as_rows
 from bmc.engine.lowering import Stage
 from bmc.engine.operations import Source, Step
 from bmc.engine.regions import Layout, Pixels
+from bmc.engine.segments import batched
 from bmc.runtime import power_of_two_below, working_memory
 
 Program = Callable[[Tensor, Tensor], Tensor]
@@ -39,8 +40,8 @@ class SparsePasses:
         result = result_of(stages[0].node.graph)
         rest = needed([result], by_node.__contains__)
         self.frontier = [by_node[node] for node in rest if node in by_node]
-        self.rest_batch = batch_for(rest, device)
-        self.rest = extract([stage.node for stage in self.frontier], [result], self.rest_batch)
+        frontier = [stage.node for stage in self.frontier]
+        self.rest, self.rest_batch = batched(frontier, [result], device)
         self.aligned = {
             stage: [
                 source.region.same_as(stage.region) and not (index == 0 and stage.operation.taps)

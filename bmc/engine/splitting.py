@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from bmc import runtime
 from bmc.engine import networks
 from bmc.engine.capture import CaptureError, capture, shape
-from bmc.engine.fusion import batch_for, extract, fuse, needed, result_of
+from bmc.engine.fusion import fuse, needed, result_of
 from bmc.engine.logits import dtype_of
+from bmc.engine.segments import batched
 
 
 class Split(NamedTuple):
@@ -29,7 +30,7 @@ def split_before_second_input(
     device, dtype = first.device, runtime.DTYPES[precision]
     single = networks.in_float32(network)
     graph = capture(single, [first, second])
-    fuse(graph, dtype)
+    fuse(graph, dtype, [first, second])
     first_node, second_node = graph.find_nodes(op="placeholder")
     varying = {second_node}
     for node in graph.nodes:
@@ -40,12 +41,9 @@ def split_before_second_input(
     frontier = [node for node in later if node not in varying and shape(node)]
     if not frontier:
         raise CaptureError("its result does not depend on the image")
-    split = Split(
-        extract([first_node], frontier),
-        extract([*frontier, second_node], [result_of(graph)]),
-        batch_for(needed(frontier, lambda _: False), device),
-        batch_for(later, device),
-    )
+    shared = batched([first_node], frontier, device)
+    rest = batched([*frontier, second_node], [result_of(graph)], device)
+    split = Split(shared.run, rest.run, shared.batch, rest.batch)
 
     # The reference runs in float32, since half precision's rounding would hide a fault. A float64
     # network stays as it is, since it may need that precision.

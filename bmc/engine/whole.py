@@ -12,9 +12,10 @@ from bmc import runtime
 from bmc.engine import networks
 from bmc.engine.capture import capture
 from bmc.engine.checking import MismatchError
-from bmc.engine.fusion import batch_for, extract, fuse, results_of
+from bmc.engine.fusion import fuse, results_of
 from bmc.engine.lanes import lane_count, side_by_side
 from bmc.engine.logits import dtype_of
+from bmc.engine.segments import batched
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +92,8 @@ class WholeForward:
         with runtime.autocast(self.device, torch.float32):
             graph = capture(networks.in_float32(self.network), [pair.contiguous()])
             fuse(graph, self._dtype, [pair])
-        batch = int(min(batch_for(list(graph.nodes), self.device), self._batch_size))
-        fused = extract(graph.find_nodes(op="placeholder"), results_of(graph), batch)
+        image = graph.find_nodes(op="placeholder")
+        fused, batch = batched(image, results_of(graph), self.device, self._batch_size)
         for found, expected in zip(fused(pair), self._eager(pair), strict=True):
             difference = networks.relative_error(found, expected)
             if not difference <= networks.ALLOWED_ERROR[self._arithmetic]:

@@ -16,8 +16,7 @@ from bmc.engine.layers import Convolution, as_map, as_rows
 from bmc.engine.regions import PADDING, Layout, Pixels, Region
 from bmc.engine.toom_cook import transforms
 
-CHUNK_BYTES = 256 << 10  # a chunk's values and products should stay in the second-level cache
-FEWEST_TILES = 48  # a chunk; with fewer, wide layers wait for their weights
+MOST_TILES = 96  # in a chunk
 FEWEST_BFLOAT16_CHANNELS = 128  # its products are so quick that narrower layers gain nothing
 
 
@@ -43,14 +42,15 @@ class WinogradConvolution(CompiledConvolution):
     def work(self, region: Region, variants: int) -> float:
         tiles = Region(_cover(region.ys)[0], _cover(region.xs)[0]).pixels
         weights = SPAN**2 * self.inputs * self.outputs
-        readings = max(tiles / self._chunk, 1 / variants)
-        return tiles * (weights + 700 * (self.inputs + self.outputs)) + 12 * weights * readings
+        return (
+            tiles * (1.15 * weights + 420 * (self.inputs + self.outputs)) + 12 * weights / variants
+        )
 
     @property
     def _chunk(self) -> int:
-        fitting = CHUNK_BYTES // (4 * SPAN**2 * (self.inputs + self.outputs))
-        wanted = fitting if fitting >= 2 * DENSE_ROWS else FEWEST_TILES
-        return wanted // DENSE_ROWS * DENSE_ROWS
+        """Few tiles stay in the cache, and many share one reading of a wide layer's weights."""
+        tiles = min(max(2 * DENSE_ROWS, self.inputs * self.outputs // 2048), MOST_TILES)
+        return tiles // DENSE_ROWS * DENSE_ROWS
 
     def _spread_weight(self) -> Tensor:
         """[SPAN², outputs, inputs]"""
@@ -100,7 +100,7 @@ class WinogradConvolution(CompiledConvolution):
             )
             return
         # Always a whole chunk, since oneDNN compiles a kernel for each shape.
-        values = torch.zeros(2 * FEWEST_TILES, SPAN**2 * self.inputs, dtype=torch.bfloat16)
+        values = torch.zeros(MOST_TILES, SPAN**2 * self.inputs, dtype=torch.bfloat16)
         for start in range(first, last, len(values)):
             read, filled = (table[start : min(last, start + len(values))] for table in tables)
             tiles.spread(source, read, array(values), (values.shape[1], self.inputs))

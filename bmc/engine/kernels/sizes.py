@@ -4,7 +4,7 @@ import torch
 
 LINE = 16
 """The floats in a cache line."""
-REGISTER = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
+REGISTER = 16 if torch.cpu.get_capabilities().get("avx512_f") else 8
 """The floats in a vector register."""
 
 # A processor needs eight independent sums under way to keep its multipliers busy. A dense product
@@ -13,6 +13,7 @@ DENSE_ROWS, DENSE_COLUMNS = 6, 2 * REGISTER
 SKIPPING_COLUMNS = 8 * REGISTER
 SKIPPING_DEPTH = 64
 """The inputs that one word of bits describes. Their weights stay in the first-level cache."""
+DEPTHWISE_CHANNELS = 2 * LINE
 
 # Winograd's interpolation points, besides infinity. These amplify rounding so little that bfloat16
 # bears it.
@@ -21,3 +22,6 @@ SPAN = len(POINTS) + 1
 """A tile has SPAN × SPAN inputs"""
 SIDE = SPAN - 2
 """and SIDE × SIDE outputs."""
+
+CURVE_NAMES = ("silu", "hardswish", "sigmoid", "gelu")
+"""A kernel is told its activation by its place here, or by -1 for a clamp."""

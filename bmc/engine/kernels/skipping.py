@@ -9,7 +9,6 @@ from bmc.engine.kernels.sizes import LINE
 from bmc.engine.kernels.sizes import SKIPPING_COLUMNS as COLUMNS
 from bmc.engine.kernels.sizes import SKIPPING_DEPTH as DEPTH
 from bmc.engine.kernels.vectors import (
-    add_product,
     element,
     kernel,
     load,
@@ -65,7 +64,7 @@ def convolve(
                             at = lowest_bit(bits)
                             bits &= bits - 1
                             weights = load(weight, block + at * COLUMNS, COLUMNS)
-                            total = add_product(total, element(values, row * DEPTH + at), weights)
+                            total += element(values, row * DEPTH + at) * weights
                         store(totals, (panel * ROWS + row) * COLUMNS, total)
                     block += DEPTH * COLUMNS
         for row in range(rows):

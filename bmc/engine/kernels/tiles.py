@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from bmc.engine.kernels.dense import multiply
 from bmc.engine.kernels.ending import finish
 from bmc.engine.kernels.sizes import DENSE_COLUMNS as COLUMNS
 from bmc.engine.kernels.sizes import DENSE_ROWS as ROWS
 from bmc.engine.kernels.sizes import LINE, SIDE, SPAN
 from bmc.engine.kernels.vectors import (
-    add_product,
     element,
     inlined,
     kernel,
     load,
+    load_row,
     multiplying,
     scratch,
     store,
@@ -48,8 +49,7 @@ def spread(source: np.ndarray, table: np.ndarray, values: np.ndarray, strides: A
             for y in range(SPAN):
                 for x in range(SPAN):
                     row = element(table, (tile * SPAN + y) * SPAN + x)
-                    line = load(source, row * inputs + channel, LINE) if row >= 0 else zeros(LINE)
-                    store(half, (y * SPAN + x) * LINE, line)
+                    store(half, (y * SPAN + x) * LINE, load_row(source, row, channel, LINE))
                 lines = _spread_line(_six(half, y * SPAN * LINE, LINE))
                 for x in range(SPAN):
                     store(half, (y * SPAN + x) * LINE, lines[x])
@@ -78,8 +78,7 @@ def collect(
                 for x in range(SIDE):
                     row = element(places, (tile * SIDE + y) * SIDE + x)
                     if row >= 0:
-                        total = add_product(lines[x], 1, load(bias, channel, LINE))
-                        finish(total, row, channel, ending)
+                        finish(lines[x] + load(bias, channel, LINE), row, channel, ending)
 
 
 @kernel
@@ -110,17 +109,9 @@ def convolve(
             for column in range(0, outputs, COLUMNS):
                 panel = (value * outputs + column) * inputs
                 for tile in range(0, tiles, ROWS):
-                    at, step = value * ins[1] + tile * ins[0], ins[0]
-                    a = b = c = d = e = f = zeros(COLUMNS)
-                    for k in range(inputs):
-                        weights = load(weight, panel + k * COLUMNS, COLUMNS)
-                        a = add_product(a, element(values, at + k), weights)
-                        b = add_product(b, element(values, at + step + k), weights)
-                        c = add_product(c, element(values, at + 2 * step + k), weights)
-                        d = add_product(d, element(values, at + 3 * step + k), weights)
-                        e = add_product(e, element(values, at + 4 * step + k), weights)
-                        f = add_product(f, element(values, at + 5 * step + k), weights)
-                    at, totals = value * outs[1] + tile * outs[0] + column, (a, b, c, d, e, f)
+                    at = value * ins[1] + tile * ins[0]
+                    totals = multiply(values, at, ins[0], weight, panel, inputs, zeros(COLUMNS))
+                    at = value * outs[1] + tile * outs[0] + column
                     for row in range(ROWS):
                         store(products, at + row * outs[0], totals[row])
         collect(products, outs, places[start : start + tiles], bias, ending)

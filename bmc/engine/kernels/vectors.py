@@ -5,32 +5,38 @@ Nothing here checks bounds: a place is counted in elements from the start of a c
 An int16 array holds the bits of bfloat16 values, which NumPy has no type for.
 """
 
-from collections.abc import Callable
+import operator
+import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from bmc.engine.kernels.sizes import LINE
+from bmc.engine.kernels.sizes import LINE, REGISTER
 
 _INT32 = ir.IntType(32)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Any) -> Any:
     """Compiled on first use and kept on disk. It lets go of Python's lock while it runs."""
+    # Numba names its cache after the function, and sees no change in other files or in constants.
+    sources = b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+    function.__qualname__ += f"_{REGISTER}_{zlib.crc32(sources):x}"
     try:
         return njit(nogil=True, cache=True)(function)
     except RuntimeError:  # no folder can be written to
         return njit(nogil=True)(function)
 
 
-inlined: Any = njit(forceinline=True)
+# Without reference counts, which would otherwise be changed, atomically, in every inner loop.
+inlined: Any = njit(forceinline=True, _nrt=False)
 
 
-@inlined
+@njit
 def scratch(size: int) -> np.ndarray:
     """Floats that start at a cache line."""
     floats = np.empty(size + LINE, np.float32)
@@ -64,6 +70,33 @@ def _add_product(builder: Any, total: Any, first: Any, second: Any) -> Any:
     return builder.fadd(total, builder.fmul(first, second, flags=["contract"]), flags=["contract"])
 
 
+def _arithmetic(symbol: Any, instruction: str) -> None:
+    """Defines an operator between two vectors, or a vector and a number."""
+
+    def result(first: Any, second: Any) -> Vector | None:
+        return next((one for one in (first, second) if isinstance(one, Vector)), None)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        both = [
+            value
+            if value.type == kind
+            else _repeated(builder, context.cast(builder, value, given, types.float32), kind)
+            for value, given in zip(values, signature.args, strict=True)
+        ]
+        return getattr(builder, instruction)(*both, flags=["contract"])  # a · b + c may be fused
+
+    type_callable(symbol)(lambda _: result)
+    for kinds in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(symbol, *kinds)(emit)
+
+
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.iadd, "fadd")
+_arithmetic(operator.mul, "fmul")
+_arithmetic(operator.truediv, "fdiv")
+
+
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, length: Any) -> Any:
     """Here and below, a length must be a constant."""
@@ -74,17 +107,37 @@ def zeros(_: Any, length: Any) -> Any:
     return Vector(length.literal_value)(length), emit
 
 
+def _loaded(builder: Any, address: Any) -> Any:
+    found = builder.load(address, align=2)
+    if found.type.element == ir.FloatType():
+        return found
+    words = ir.VectorType(_INT32, found.type.count)
+    shifted = builder.shl(builder.zext(found, words), words(16))
+    return builder.bitcast(shifted, ir.VectorType(ir.FloatType(), words.count))
+
+
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, place: Any, length: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        found = builder.load(_address(context, builder, signature, values, vector.count), align=2)
-        if array.dtype == types.int16:
-            words = ir.VectorType(_INT32, vector.count)
-            found = builder.bitcast(builder.shl(builder.zext(found, words), words(16)), vector)
-        return found
+        address = _address(context, builder, signature, values, length.literal_value)
+        return _loaded(builder, address)
 
     return Vector(length.literal_value)(array, types.intp, length), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_row(_: Any, matrix: Any, row: Any, column: Any, length: Any) -> Any:
+    """A negative row is all zeros. That takes no branch, which would often be mispredicted."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array, row, column = values[:3]
+        width = builder.extract_value(context.make_array(matrix)(context, builder, array).shape, 1)
+        place = builder.add(builder.mul(row, width), column)
+        address = _address(context, builder, signature, [array, place], length.literal_value)
+        nothing = cgutils.global_constant(builder, "zeros", address.type.pointee(None))
+        return _loaded(builder, builder.select(cgutils.is_neg_int(builder, row), nothing, address))
+
+    return Vector(length.literal_value)(matrix, types.intp, types.intp, length), emit
 
 
 @intrinsic
@@ -101,17 +154,20 @@ def store(_: Any, array: Any, place: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), emit
 
 
-@intrinsic
-def add_product(_: Any, total: Any, factor: Any, vector: Any) -> Any:
-    """total + factor · vector, where the factor is a number or a vector."""
-    is_number = not isinstance(factor, Vector)
+def polynomial(coefficients: np.ndarray) -> Any:
+    """A function of a vector. The constant term comes first."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        total, factor, vector = values
-        factor = _repeated(builder, factor, vector.type) if is_number else factor
-        return _add_product(builder, total, factor, vector)
+    @intrinsic
+    def evaluate(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            *others, total = map(values[0].type, coefficients.tolist())
+            for coefficient in reversed(others):
+                total = _add_product(builder, coefficient, total, values[0])
+            return total
 
-    return total(total, types.float32 if is_number else factor, vector), emit
+        return vector(vector), emit
+
+    return evaluate
 
 
 def multiplying(matrix: np.ndarray) -> Any:
@@ -146,6 +202,21 @@ def clamped(_: Any, vector: Any, low: Any, high: Any) -> Any:
         return result
 
     return vector(vector, types.float32, types.float32), emit
+
+
+@intrinsic
+def split_power_of_two(_: Any, vector: Any) -> Any:
+    """2 to the nearest whole number, and what is left over. For -126 to 127."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, words = values[0].type, ir.VectorType(_INT32, vector.length)
+        # Adding 1.5 · 2²³ rounds, and leaves the whole number in the lowest bits.
+        shifted = builder.fadd(values[0], kind(1.5 * 2**23 + 127))
+        power = builder.bitcast(builder.shl(builder.bitcast(shifted, words), words(23)), kind)
+        rest = builder.fsub(values[0], builder.fsub(shifted, kind(1.5 * 2**23 + 127)))
+        return context.make_tuple(builder, signature.return_type, [power, rest])
+
+    return types.UniTuple(vector, 2)(vector), emit
 
 
 @intrinsic
