@@ -55,7 +55,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--positions",
         type=int,
-        help="time the plain loop and ONNX Runtime on only this many, and scale up",
+        help="time the plain loop and the peers on only this many, and scale up",
     )
     parser.add_argument("--onnx-python", help="a Python that has onnxruntime")
     parser.add_argument("--out", type=Path, help="a CSV file to add the rows to")

@@ -1,6 +1,7 @@
 """The ways of running every masked variant that `benchmark.py` compares."""
 
 import json
+import math
 import os
 import resource
 import subprocess
@@ -126,10 +127,15 @@ class Contender:
         return {"batch": batch}
 
     def _captum(self, precision: str, batch: int) -> dict:
-        """The same count of windows. It fills them with a constant and returns no logits."""
+        """Windows of the same size. It fills them with a constant and returns no logits."""
         from captum.attr import Occlusion
 
-        window, strides = (3, self.grid.mask, self.grid.mask), (3, self.grid.hop, self.grid.hop)
+        mask, room = self.grid.mask, self.grid.size[0] - self.grid.mask
+        hop = self.grid.hop
+        if len(self.sample) < len(self.grid):  # about as many windows as the sample has
+            hop = math.ceil(room / max(1, math.isqrt(len(self.sample)) - 1))
+            self.positions = range((math.ceil(room / hop) + 1) ** 2)
+        window, strides = (3, mask, mask), (3, hop, hop)
 
         def run() -> None:
             for images in self.images.split(together):
@@ -150,12 +156,13 @@ class Contender:
             self.network.to(**layout), dynamic=False, options={"freezing": True}
         )
         # One shape, so one compilation: a batch that divides the variants.
-        variants = len(self.images) * len(self.grid)
+        self.positions = self.sample
+        variants = len(self.images) * len(self.sample)
         divisors = [size for size in range(1, variants + 1) if variants % size == 0]
         batch = min(divisors, key=lambda size: abs(size - 2 * max(batch, 8)))
         passes = WholePasses(lambda x: compiled(x.to(**layout)), self.grid, batch)
         images, patches = self.images.to(**layout), self.patches.to(dtype)
-        self.run = lambda: passes(images, patches, range(len(self.grid)))
+        self.run = lambda: passes(images, patches, self.sample)
         self._warm_up(passes, images, patches)
         return {"batch": batch}
 

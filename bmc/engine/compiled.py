@@ -76,21 +76,29 @@ class CompiledConvolution(Operation):
 class OnWholeMaps:
     """Called as the `Convolution` that `operation` was made from."""
 
-    def __init__(self, operation: CompiledConvolution) -> None:
-        self.operation = operation
-        self._tables: dict[int, Tables] = {}
+    def __init__(self, operation: CompiledConvolution, size: Sequence[int] = ()) -> None:
+        """`size` is the input's height and width. A layer that reads by pixel takes any."""
+        self.operation, self.size = operation, tuple(size)
+        self._largest: tuple[int, Tables] = 0, ()
+
+    def _tables(self, count: int, output_size: Sequence[int]) -> Tables:
+        """Those for fewer maps are the start of those for more."""
+        most, tables = self._largest  # read once, since another lane may replace them
+        if count > most:
+            layouts = Layout.whole(count, self.size), Layout.whole(count, output_size)
+            most, tables = self._largest = count, self.operation.tables(*layouts)
+        return tuple(table[: len(table) // most * count] for table in tables)
 
     def __call__(self, maps: Tensor, residual: Tensor | None = None) -> Tensor:
         operation, dtype = self.operation, self.operation.layer.weight.dtype
         count, taps = len(maps), operation.taps
+        if maps.shape[1] != operation.inputs or (taps and maps.shape[2:] != self.size):
+            raise ValueError(f"the network was prepared for other maps than {list(maps.shape)}")
         size = (len(taps[0]), len(taps[1])) if taps else maps.shape[2:]
         result = torch.empty(count, *size, operation.outputs, dtype=dtype)
         rows = result.view(-1, operation.outputs)
         in_order = torch.arange(len(rows), dtype=torch.int32)
-        if taps and count not in self._tables:
-            layouts = (Layout.whole(count, sides) for sides in (maps.shape[2:], size))
-            self._tables[count] = operation.tables(*layouts)
-        tables = self._tables[count] if taps else (in_order[:, None].numpy(),)
+        tables = self._tables(count, size) if taps else (in_order[:, None].numpy(),)
         added = () if residual is None else (as_rows(residual.to(dtype)).contiguous(), in_order)
         operation.run(as_rows(maps.to(dtype)).contiguous(), tables, rows, *added)
         return result.permute(0, 3, 1, 2)

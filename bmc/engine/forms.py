@@ -70,4 +70,6 @@ def on_whole_maps(node: fx.Node, batch: int) -> Callable[..., Tensor] | None:
     work = product * node.meta["weights"] + _STREAMED * values + curves
     if (form := compiled_form(node, Region.whole(size), batch, work)) is None:
         return None
-    return OnWholeMaps(form) if isinstance(layer, Convolution) else OnWholeMaps(form).on_tokens
+    if isinstance(layer, Linear):
+        return OnWholeMaps(form).on_tokens
+    return OnWholeMaps(form, shape(node.all_input_nodes[0])[2:])

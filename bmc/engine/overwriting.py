@@ -6,7 +6,7 @@ from torch import fx
 
 from bmc.engine.capture import aliases_its_input, aten, operation
 
-_IN_PLACE = {aten.add.Tensor: aten.add_.Tensor, aten.mul.Tensor: aten.mul_.Tensor}
+_IN_PLACE: dict = {aten.add.Tensor: aten.add_.Tensor, aten.mul.Tensor: aten.mul_.Tensor}
 
 
 def mark_spare_operands(graph: fx.Graph) -> None:

@@ -46,7 +46,8 @@ def _curved(values: Any, curve: int) -> Any:
     if curve == _HARDSWISH:
         return values * clamped(values * (1 / 6) + 0.5, 0, 1)
     if curve != _GELU:  # SiLU or the sigmoid
-        divisor = 1 + _exp2(clamped(values * -math.log2(math.e), -60, 60))
+        values = clamped(values, -40, math.inf)  # as good as 0, and far from slow subnormals
+        divisor = 1 + _exp2(clamped(values * -math.log2(math.e), -60, math.inf))
         return values / divisor if curve == _SILU else 1 / divisor
     minus_size = clamped(values, -_FAR, 0) + clamped(values * -1, -_FAR, 0)
     return clamped(values, 0, math.inf) + minus_size * _exp2(_log2_of_tail(minus_size * -1))

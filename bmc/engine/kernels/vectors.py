@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from bmc.engine.kernels.sizes import LINE, REGISTER
 
 _INT32 = ir.IntType(32)
+# Marks a function from its arguments' types to its signature and what emits its code.
+intrinsic: Any = extending.intrinsic
 
 
 def kernel(function: Any) -> Any:
@@ -33,7 +35,7 @@ def kernel(function: Any) -> Any:
 
 
 # Without reference counts, which would otherwise be changed, atomically, in every inner loop.
-inlined: Any = njit(forceinline=True, _nrt=False)
+inlined: Any = njit(forceinline=True, _nrt=False)  # type: ignore[call-overload]
 
 
 @njit
@@ -56,6 +58,8 @@ class _Model(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, length: int) -> Any:
+    if signature.args[0].layout != "C":
+        raise TypeError("a kernel's arrays must be contiguous")
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     stored = ir.VectorType(context.get_data_type(signature.args[0].dtype), length)
     return builder.bitcast(builder.gep(data, [values[1]]), stored.as_pointer())
