@@ -156,17 +156,22 @@ def power_of_two_below(number: float) -> int:
     return 1 << (max(int(number), 1).bit_length() - 1)
 
 
-def dense_batch(device: torch.device, largest_activation: int) -> int:
-    """Inputs per dense call, given the values in one input's largest activation."""
-    if device.type == "cuda":
-        return max(1, min(working_memory(device) // (16 * largest_activation), 8192))
-    # Under 4, large layers wait for their weights; over the cache's size, for their inputs.
-    return max(4, min(2**20 // largest_activation, 512))
+def gpu_batch(device: torch.device, largest_activation: int) -> int:
+    """Inputs per call, given the values in one input's largest activation."""
+    return max(1, min(working_memory(device) // (16 * largest_activation), 8192))
+
+
+def cached_batch(largest_activation: int) -> int:
+    """The same for a CPU: as many as stay in its cache."""
+    return max(1, min(2**20 // largest_activation, 512))
 
 
 def guessed_batch(device: torch.device, size: tuple[int, int]) -> int:
     """The same for a network whose insides are unknown; the ratio is VGG's at 224 px."""
-    return dense_batch(device, min(64, max(16, size[0] // 3)) * size[0] * size[1])
+    largest = min(64, max(16, size[0] // 3)) * size[0] * size[1]
+    if device.type == "cuda":
+        return gpu_batch(device, largest)
+    return max(4, cached_batch(largest))  # with fewer, late layers wait for their weights
 
 
 def halving_on_oom[Result](work: Callable[[int], Result], batch: int) -> tuple[Result, int]:

@@ -117,25 +117,25 @@ def _readable_tf32_flag() -> Iterator[None]:
                 layers.fp32_precision = precision
 
 
-def aliases_its_input(node: fx.Node, *, writing: bool) -> bool:
+def _aliases_its_input(node: fx.Node, *, writing: bool) -> bool:
     returns = node.target._schema.returns if operation(node) else []  # type: ignore[union-attr]
     alias = returns[0].alias_info if returns else None
     return alias is not None and alias.is_write == writing
 
 
 def _writes_through_a_view(node: fx.Node) -> bool:
-    if not aliases_its_input(node, writing=True):
+    if not _aliases_its_input(node, writing=True):
         return False
     written = node.all_input_nodes[0]
     return not operation(written) or any(
-        aliases_its_input(other, writing=False) for other in (written, *written.users)
+        _aliases_its_input(other, writing=False) for other in (written, *written.users)
     )
 
 
 def _pure_target(node: fx.Node) -> Callable[..., Any]:
     if operation(node) in ("view", "_unsafe_view"):
         return aten.reshape.default  # a view fails once activations are channels-last
-    if aliases_its_input(node, writing=True):
+    if _aliases_its_input(node, writing=True):
         return getattr(getattr(aten, operation(node)[:-1]), node.target._overloadname)  # type: ignore[union-attr]
     return node.target  # type: ignore[return-value]
 

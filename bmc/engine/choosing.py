@@ -52,7 +52,8 @@ def _whole(stage: Stage) -> float:
     values = sum(math.prod(shape(node)) for node in (*read, *stage.nodes))
     work = stage.region.area * sum(map(weights_of, stage.nodes)) + STREAMED * values
     if isinstance(stage.operation, CompiledConvolution):
-        return min(work, stage.operation.work(Region.whole(shape(stage.node)[2:]), 4))
+        whole = Region.whole(shape(stage.node)[2:])
+        return min(work, stage.operation.work(whole, runtime.cached_batch(values)))
     return work
 
 

@@ -22,7 +22,7 @@ def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor] = ()) -
     also learns which layers read mostly zeros.
     """
     if examples and examples[0].is_cpu and dtype == torch.float32:
-        _count_zeros(graph, examples)
+        _note_nonzero_shares(graph, examples)
     for node in list(graph.nodes):
         if operation(node) in ("conv2d", "linear") and len(data_inputs(node)) == 1:
             given = arguments(node)
@@ -38,7 +38,7 @@ def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor] = ()) -
             node.meta["constant"] = constant(node).clone()
 
 
-def _count_zeros(graph: fx.Graph, examples: Sequence[Tensor]) -> None:
+def _note_nonzero_shares(graph: fx.Graph, examples: Sequence[Tensor]) -> None:
     """Puts the share of each convolution's inputs that are not 0 into its `meta["nonzero"]`."""
     layers = [node for node in graph.nodes if operation(node) == "conv2d"]
     if layers and any(operation(node) in ("relu", "relu6", "hardtanh") for node in graph.nodes):
@@ -157,7 +157,8 @@ def extract(
 ) -> Callable[..., list[Tensor]]:
     """The part of a graph between `inputs`, which all have the batch first, and `results`.
 
-    Given its usual `batch`, it takes the form of each convolution that is quickest at that size.
+    Given its usual `batch`, it takes the form of each layer that is quickest at that size. It
+    writes to no input.
     """
     graph, root = fx.Graph(), nn.Module()
     copies = {node: graph.placeholder(node.name) for node in inputs}

@@ -29,7 +29,7 @@ class Clamp(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """An activation that only oneDNN fuses."""
+    """An activation that is fused only on a CPU."""
 
     apply_: Callable[[Tensor], Tensor]
     post_op: tuple[str, list[float], str]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from torch import fx
 
-from bmc.engine.capture import aliases_its_input, aten, operation
+from bmc.engine.capture import aten, operation
 
 _IN_PLACE: dict = {aten.add.Tensor: aten.add_.Tensor, aten.mul.Tensor: aten.mul_.Tensor}
 
@@ -17,13 +17,14 @@ def mark_spare_operands(graph: fx.Graph) -> None:
 
 
 def _is_spare(operand: fx.Node, reader: fx.Node) -> bool:
-    is_its_own = operand.op == "call_module" or operation(operand) in ("add", "mul", "matmul")
-    return (
-        is_its_own
-        and _kind(operand) == _kind(reader)
-        and all(user <= reader for user in operand.users)
-        and not any(aliases_its_input(user, writing=False) for user in operand.users)
-    )
+    # Any other reader might have made a view of it, which not every operation declares.
+    is_finished = all(user <= reader and _allocates(user) for user in operand.users)
+    return is_finished and _allocates(operand) and _kind(operand) == _kind(reader)
+
+
+def _allocates(node: fx.Node) -> bool:
+    names = ("add", "mul", "matmul", "mean", "adaptive_avg_pool2d", "layer_norm")
+    return node.op == "call_module" or operation(node) in names
 
 
 def _kind(node: fx.Node) -> str:

@@ -15,7 +15,6 @@ from bmc import runtime
 from bmc.engine.capture import shape
 from bmc.engine.fusion import extract, is_batch_size, largest_activation, needed, weights_of
 
-CACHED_VALUES = 1 << 20
 MOST_HANDED_ON = 6 << 20  # values that one segment takes from the last
 
 
@@ -34,7 +33,7 @@ def batched(
     """The part of a graph between `inputs` and `results`, on at `most` so many inputs at once."""
     nodes = needed(results, inputs.__contains__)
     if device.type != "cpu":
-        batch = int(min(runtime.dense_batch(device, largest_activation(nodes)), most))
+        batch = int(min(runtime.gpu_batch(device, largest_activation(nodes)), most))
         return Batched(extract(inputs, results), batch)
     batch = int(min(_cached_batch(nodes), most))
     room = min(most, MOST_HANDED_ON // largest_activation(inputs))
@@ -50,7 +49,7 @@ def batched(
 def _cached_batch(nodes: Sequence[fx.Node]) -> int:
     """As many as stay in the cache, or more, if that saves reading huge weights again."""
     largest = largest_activation(nodes)
-    return max(1, min(CACHED_VALUES // largest, 512), max(map(weights_of, nodes)) // (16 * largest))
+    return max(runtime.cached_batch(largest), max(map(weights_of, nodes)) // (16 * largest))
 
 
 def _joined(early: Batched, late: Batched) -> Batched:
@@ -66,7 +65,7 @@ def _necks(
 ) -> Iterator[int]:
     """The places of the nodes that are all that later ones need of the inputs."""
     place = {node: index for index, node in enumerate(nodes)}
-    needed_until = max(place[node] for node in inputs)
+    needed_until = max(place.get(node, 0) for node in inputs)
     for index, node in enumerate(nodes[:-1]):
         if node.op == "get_attr" or is_batch_size(node):
             continue

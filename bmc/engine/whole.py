@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bmc import runtime
 from bmc.engine import networks
 from bmc.engine.capture import capture
-from bmc.engine.checking import MismatchError
+from bmc.engine.checking import MismatchError, probe_pixels, usual_range
 from bmc.engine.fusion import fuse, results_of
 from bmc.engine.lanes import lane_count, side_by_side
 from bmc.engine.logits import dtype_of
@@ -91,7 +91,9 @@ class WholeForward:
     def _fuse(self, pair: Tensor) -> None:
         with runtime.autocast(self.device, torch.float32):
             graph = capture(networks.in_float32(self.network), [pair.contiguous()])
-            fuse(graph, self._dtype, [pair])
+            # On a fixed image, so that no result depends on the job's first one.
+            example = usual_range(probe_pixels(pair.shape[1], (pair.shape[2], pair.shape[3])))
+            fuse(graph, self._dtype, [example.to(pair)])
         image = graph.find_nodes(op="placeholder")
         fused, batch = batched(image, results_of(graph), self.device, self._batch_size)
         for found, expected in zip(fused(pair), self._eager(pair), strict=True):

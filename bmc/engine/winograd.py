@@ -12,9 +12,9 @@ from torch import Tensor
 
 from bmc.engine.compiled import CompiledConvolution, Ending, Tables, array
 from bmc.engine.kernels.sizes import DENSE_COLUMNS, DENSE_ROWS, LINE, SIDE, SPAN
+from bmc.engine.kernels.toom_cook import transforms
 from bmc.engine.layers import Convolution, as_map, as_rows
 from bmc.engine.regions import PADDING, Layout, Pixels, Region
-from bmc.engine.toom_cook import transforms
 
 MOST_TILES = 96  # in a chunk
 FEWEST_BFLOAT16_CHANNELS = 128  # its products are so quick that narrower layers gain nothing

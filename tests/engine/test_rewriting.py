@@ -74,6 +74,12 @@ def read_through_a_view(m, x):
     return (y + x).flatten(1) * flat
 
 
+def read_through_an_undeclared_view(m, x):
+    y = m.f(x)
+    turned = torch.einsum("btc->bct", y)
+    return m.g(y + x) * turned.mT
+
+
 def returned_too(m, x):
     y = m.f(x)
     return y, y * x
@@ -89,6 +95,7 @@ WIRINGS = {
     "also read whole": also_read_whole,
     "read again": read_again,
     "read through a view": read_through_a_view,
+    "read through an undeclared view": read_through_an_undeclared_view,
     "returned too": returned_too,
     "the second operand": lambda m, x: x + m.f(x),
     "a scaled sum": lambda m, x: torch.add(x, m.f(x), alpha=2),
@@ -112,9 +119,17 @@ def test_a_sum_overwrites_a_layers_result_unless_that_is_handed_in():
 
 
 def test_small_maps_run_in_larger_batches(monkeypatch):
-    monkeypatch.setattr(segments, "CACHED_VALUES", 64 * 32 * 32)
+    monkeypatch.setattr(segments.runtime, "cached_batch", lambda values: 64 * 32 * 32 // values)
     batches = []
     monkeypatch.setattr(segments, "extract", lambda *a: batches.append(a[2]) or extract(*a))
     network, images = timm.create_model("resnet10t", num_classes=5), torch.randn(9, 3, 64, 64)
     assert_same_and_harmless(fused(network, images), network, images)
     assert len(batches) > 1 and batches == sorted(set(batches))
+
+
+def test_an_input_may_go_unread():
+    graph = fused(Wired(lambda m, x: m.g(m.f(x))), torch.randn(3, 4, 4))
+    image, first, second, _ = graph.nodes
+    values = torch.randn(3, 4, 4)
+    run, _ = segments.batched([image, first], [second], CPU)
+    assert torch.equal(run(None, values)[0], extract([first], [second], 1)(values)[0])

@@ -92,3 +92,15 @@ def test_a_huge_weight_is_shared_but_still_a_snapshot(monkeypatch):
     before = forward(images(3))[0]
     network[-1].weight.data.zero_()
     assert torch.equal(forward(images(3))[0], before)
+
+
+def test_the_first_image_does_not_choose_the_kernels():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 256, 1, bias=False), nn.ReLU(), nn.Conv2d(256, 256, 1), nn.Flatten()]
+    nn.init.constant_(layers[0].weight, 0.1)
+    results = []
+    for first in (-1.0, 1.0):  # all zeros after the ReLU, and none
+        forward = forward_of(nn.Sequential(*layers), "dense")
+        forward(torch.full((2, 3, 12, 12), first))
+        results.append(forward(images(3))[0])
+    assert torch.equal(*results)

@@ -18,10 +18,9 @@ DEPTHWISE_CHANNELS = 2 * LINE
 # Winograd's interpolation points, besides infinity. These amplify rounding so little that bfloat16
 # bears it.
 POINTS = (0, 0.5, -0.5, 1.5, -1.5)
+# A tile has SPAN × SPAN inputs and SIDE × SIDE outputs.
 SPAN = len(POINTS) + 1
-"""A tile has SPAN × SPAN inputs"""
 SIDE = SPAN - 2
-"""and SIDE × SIDE outputs."""
 
 CURVE_NAMES = ("silu", "hardswish", "sigmoid", "gelu")
 """A kernel is told its activation by its place here, or by -1 for a clamp."""

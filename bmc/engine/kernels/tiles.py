@@ -12,6 +12,7 @@ from bmc.engine.kernels.ending import finish
 from bmc.engine.kernels.sizes import DENSE_COLUMNS as COLUMNS
 from bmc.engine.kernels.sizes import DENSE_ROWS as ROWS
 from bmc.engine.kernels.sizes import LINE, SIDE, SPAN
+from bmc.engine.kernels.toom_cook import transforms
 from bmc.engine.kernels.vectors import (
     element,
     inlined,
@@ -23,7 +24,6 @@ from bmc.engine.kernels.vectors import (
     store,
     zeros,
 )
-from bmc.engine.toom_cook import transforms
 
 _spread_line, _collect_line = multiplying(transforms().inputs), multiplying(transforms().outputs)
 
