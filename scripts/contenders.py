@@ -127,14 +127,14 @@ class Contender:
         return {"batch": batch}
 
     def _captum(self, precision: str, batch: int) -> dict:
-        """Windows of the same size. It fills them with a constant and returns no logits."""
+        """As many windows. It fills them with a constant and returns no logits."""
         from captum.attr import Occlusion
 
-        mask, room = self.grid.mask, self.grid.size[0] - self.grid.mask
-        hop = self.grid.hop
-        if len(self.sample) < len(self.grid):  # about as many windows as the sample has
-            hop = math.ceil(room / max(1, math.isqrt(len(self.sample)) - 1))
-            self.positions = range((math.ceil(room / hop) + 1) ** 2)
+        mask, hop = self.grid.mask, self.grid.hop
+        if len(self.sample) < len(self.grid):
+            # A larger window costs the same, and fits less often.
+            across = math.isqrt(len(self.sample))
+            mask, self.positions = self.grid.size[0] - hop * (across - 1), range(across**2)
         window, strides = (3, mask, mask), (3, hop, hop)
 
         def run() -> None:
