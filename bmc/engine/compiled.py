@@ -64,7 +64,11 @@ class CompiledConvolution(Operation):
         """`residual` is empty, or its rows and the one of them for each of the target's."""
         rows, table = residual or (target, torch.empty(0, dtype=torch.int32))
         ending = array(target), array(rows), table.numpy(), *self.activation
-        in_threads(partial(self.compute, array(source), tables, ending), len(tables[0]))
+        compute = partial(self.compute, array(source), tables, ending)
+        if source.dtype == torch.float32:
+            in_threads(compute, len(tables[0]))
+        else:  # its products run on oneDNN, which starts threads of its own
+            compute(0, len(tables[0]))
 
     def bind(self, sources: Sequence[Source], target: Layout) -> list[Step]:
         source = sources[0].layout

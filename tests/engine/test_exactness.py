@@ -137,12 +137,12 @@ class Residual(nn.Module):
 @pytest.mark.parametrize("size", [(7, 13), (16, 10)])
 def test_winograd_tiles_at_borders_and_across_chunks(size, precision, limit, monkeypatch):
     monkeypatch.setattr("bmc.engine.forms.FORMS", [WinogradConvolution])
+    monkeypatch.setattr("bmc.engine.forms.on_onednn", lambda _: True)  # also without bfloat16
     torch.manual_seed(0)
     layers = [nn.Conv2d(3, 128, 1), Residual(128), nn.Conv2d(128, 128, 3), nn.Flatten()]
     network = randomised(nn.Sequential(*layers), size)
     forward = sparse(network, size, 3, 2, precision=precision, emulate=True)
-    if not any(isinstance(s.operation, WinogradConvolution) for s in forward._passes.stages):
-        pytest.skip(f"oneDNN lacks {precision} on this processor")
+    assert any(isinstance(s.operation, WinogradConvolution) for s in forward._passes.stages)
     assert error_of(forward, network, count=2) < limit
 
 
