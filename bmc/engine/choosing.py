@@ -61,7 +61,7 @@ def _reached(stage: Stage) -> float:
     assert stage.operation is not None
     if isinstance(stage.operation, CompiledConvolution):
         return stage.operation.work(stage.region, MANY_VARIANTS)
-    return stage.region.pixels * gathered_work(stage.nodes, stage.operation, stage.sources)
+    return stage.region.mean_pixels * gathered_work(stage.nodes, stage.operation, stage.sources)
 
 
 class Memo:

@@ -21,7 +21,7 @@ class DenseConvolution(CompiledConvolution):
     def work(self, region: Region, variants: int) -> float:
         depth = self.layer.weight.numel() // self.outputs
         columns = self.outputs + -self.outputs % DENSE_COLUMNS
-        return region.pixels * (1.03 * depth * columns + 8 * (depth + columns))
+        return region.mean_pixels * (1.03 * depth * columns + 8 * (depth + columns))
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -47,7 +47,7 @@ class DepthwiseConvolution(CompiledConvolution):
         return is_depthwise and self.layer.weight.dtype == torch.float32
 
     def work(self, region: Region, variants: int) -> float:
-        return region.pixels * (2.5 * self.layer.weight.numel() + 12 * self.outputs)
+        return region.mean_pixels * (2.5 * self.layer.weight.numel() + 12 * self.outputs)
 
     @cached_property
     def weight(self) -> np.ndarray:

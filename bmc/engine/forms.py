@@ -52,7 +52,7 @@ def compiled_form(
     forms = (kind(layer, taps, node.meta["nonzero"]) for kind in FORMS)
     work = {form: form.work(region, variants) for form in forms if form.is_possible}
     best = min(work, key=work.__getitem__, default=None)
-    return best if best and work[best] < to_beat * region.pixels else None
+    return best if best and work[best] < to_beat * region.mean_pixels else None
 
 
 def on_whole_maps(node: fx.Node, batch: int) -> Callable[..., Tensor] | None:

@@ -14,14 +14,14 @@ from bmc.engine.overwriting import mark_spare_operands, overwrite_spare_operand
 from bmc.engine.tokens import select_early
 
 
-def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor] = ()) -> None:
+def fuse(graph: fx.Graph, dtype: torch.dtype, examples: Sequence[Tensor]) -> None:
     """Fold BatchNorm, residual sums and activations into the layers before them, in place.
 
     A fused layer is a `call_module` node with the layer in `meta["layer"]`. Afterwards the graph
-    shares no tensor with the network that it came from. Given `examples` of its inputs, a CPU
+    shares no tensor with the network that it came from. From `examples` of its inputs, a CPU
     also learns which layers read mostly zeros.
     """
-    if examples and examples[0].is_cpu and dtype == torch.float32:
+    if examples[0].is_cpu and dtype == torch.float32:
         _note_nonzero_shares(graph, examples)
     for node in list(graph.nodes):
         if operation(node) in ("conv2d", "linear") and len(data_inputs(node)) == 1:

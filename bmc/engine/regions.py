@@ -63,7 +63,7 @@ class Region:
         return float(self.ys.float().mean() * self.xs.float().mean())
 
     @property
-    def pixels(self) -> float:
+    def mean_pixels(self) -> float:
         """How many are reached, averaged over the grid."""
         return self.area * self.share
 

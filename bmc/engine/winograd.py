@@ -40,7 +40,7 @@ class WinogradConvolution(CompiledConvolution):
         )
 
     def work(self, region: Region, variants: int) -> float:
-        tiles = Region(_cover(region.ys)[0], _cover(region.xs)[0]).pixels
+        tiles = Region(_cover(region.ys)[0], _cover(region.xs)[0]).mean_pixels
         weights = SPAN**2 * self.inputs * self.outputs
         return (
             tiles * (1.15 * weights + 420 * (self.inputs + self.outputs)) + 12 * weights / variants

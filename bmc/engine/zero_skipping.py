@@ -20,7 +20,7 @@ class ZeroSkippingConvolution(CompiledConvolution):
     def work(self, region: Region, variants: int) -> float:
         weights = self.layer.weight.numel()
         moved = weights // self.outputs + self.outputs
-        return region.pixels * (weights * (1.05 * self.nonzero + 0.04) + 12 * moved)
+        return region.mean_pixels * (weights * (1.05 * self.nonzero + 0.04) + 12 * moved)
 
     @cached_property
     def weight(self) -> np.ndarray:
