@@ -29,8 +29,10 @@ def rounded(values: np.ndarray, bits: int) -> np.ndarray:
     return np.ldexp(np.round(np.ldexp(fraction, bits + 1)), exponent - bits - 1)
 
 
-def _smaller(rows: pa.Table, bits: int) -> pa.Table:
+def _smaller(rows: pa.Table, bits: int, times: bool) -> pa.Table:
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    if not times:
+        columns["seconds"] = pa.nulls(len(rows), pa.float32())
     columns["position_probs"] = pa.nulls(len(rows), pa.list_(pa.float32()))
     for name in columns.keys() & {"log_probs", parquet.column_of("features")}:
         columns[name] = parquet.to_lists(rounded(parquet.to_matrix(rows[name]), bits))
@@ -41,7 +43,9 @@ def _bytes(tables: list[pa.Table]) -> int:
     return sum(table.nbytes for table in tables)
 
 
-def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: int) -> None:
+def compact_set(
+    folder: Path, manifests: list[Path], destination: Path, bits: int, times: bool
+) -> None:
     footers = [
         json.loads(pq.read_metadata(path).metadata[b"bmc"])
         for path in parquet.part_files(folder)
@@ -61,7 +65,7 @@ def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: in
     manifest = pa.concat_tables(map(parquet.read_manifest, manifests))
     index = parquet.PartIndex(folder, manifest)
     for _, rows in index.pieces(np.arange(len(manifest)), parquet.PART.names, None):
-        rows = _smaller(rows, bits)
+        rows = _smaller(rows, bits, times)
         if held and (held[0].schema != rows.schema or _bytes(held) >= parquet.PART_BYTES):
             write()
         held.append(rows)
@@ -69,7 +73,7 @@ def compact_set(folder: Path, manifests: list[Path], destination: Path, bits: in
         write()
 
 
-def compact(source: Path, destination: Path, bits: int) -> None:
+def compact(source: Path, destination: Path, bits: int, times: bool = True) -> None:
     store, old, new = Store(source), Layout(source), Layout(destination)
     if not store.series():
         raise BmcError(f"{old.root} holds no predictions.")
@@ -84,7 +88,7 @@ def compact(source: Path, destination: Path, bits: int) -> None:
                     old.manifest(series.dataset, series.view, name)
                 )
     for folder, paths in manifests.items():
-        compact_set(folder, sorted(paths), new.root / folder.relative_to(old.root), bits)
+        compact_set(folder, sorted(paths), new.root / folder.relative_to(old.root), bits, times)
     for path in [old.format_file, *old.catalogs(), *set().union(*manifests.values())]:
         copy = new.root / path.relative_to(old.root)
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -103,9 +107,15 @@ def main() -> None:
         metavar="1..23",
         help="mantissa bits kept of each rounded value (default: 10; 23 keeps all)",
     )
+    parser.add_argument(
+        "--without-times",
+        dest="times",
+        action="store_false",
+        help="leave out how long each image took, as when the machine was busy",
+    )
     arguments = parser.parse_args()
     with plain_errors():
-        compact(arguments.source, arguments.destination, arguments.bits)
+        compact(arguments.source, arguments.destination, arguments.bits, arguments.times)
     files = Layout(arguments.destination).root.rglob("*")
     print(f"{sum(file.stat().st_size for file in files if file.is_file()) / 1e6:.1f} MB")
 

@@ -186,3 +186,15 @@ def test_a_compact_copy_keeps_scalars_and_rounds_log_probs(tmp_path, writer, ser
     log_probs = after.prediction.log_probs
     np.testing.assert_allclose(log_probs, before.prediction.log_probs, rtol=2**-9)
     assert not (log_probs.view(np.uint32) % 2 ** (23 - 8)).any()
+
+
+@pytest.mark.parametrize(("times", "expected"), [(True, 0.25), (False, np.nan)])
+def test_a_compact_copy_has_times_unless_told_otherwise(tmp_path, writer, times, expected):
+    writer.update_manifest(CLEAN, IMAGES)
+    writer.append(MASKING, CLEAN, [(IMAGES, PREDICTION)], {"device": "cpu"}, seconds=[0.25])
+    declare(writer, [MASKING], {CLEAN: 6})
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "compact_store.py"))
+    script["compact"](tmp_path, tmp_path / "small", 8, times)
+
+    (results,) = stored_results(tmp_path / "small").values()
+    np.testing.assert_array_equal(results.seconds, [expected] * 6)
