@@ -85,7 +85,7 @@ def fit_formula(
 
 def series_for(store: Store, score: Score, where: Mapping[str, str]) -> Series:
     """The one run that bmc-score would repeat for this score."""
-    require_fed([score], [series.card for series in store.series()])
+    require_fed([score], [series.card for series in store.series()], ready=True)
     return _only_series(store, (*score.methods, "vanilla")[0], where)
 
 

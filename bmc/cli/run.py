@@ -14,7 +14,8 @@ main keys (the first value is the default; --cfg job lists all):
   dataset     digits | cifar10 | imagenet | inaturalist | places365 | folder
   model       follows the dataset; model.weights=FILE names a local checkpoint
   method      all | compare | vanilla | mc_dropout | bmc | ensemble | tta | witnesses |
-              deep_ensemble
+              few_passes | deep_ensemble. all is the paper's four; witnesses is our confidence,
+              and few_passes compares it with softmax
   method.*    mask, hop, fill, alpha, sigma_scale, budget, tolerance; passes, rate, placement;
               views, flip; members
   scores      more to report, from [product,entropy,energy,max_logit,temperature,knn]

@@ -50,7 +50,8 @@ def decision_lines(scored: Scored) -> list[str]:
     rules, file, measured = scored.scoring.rules, scored.scoring.score.file, scored.results.measured
     if not (rules and file):
         return []
-    lines = [f"Decisions: {counted(measured)}.", *(f"  {one}" for one in rules.guarantees())]
+    lines = [f"Decisions: {counted(measured)}."]
+    lines += [f"  {one}" for one in (rules.acceptance_text(), *rules.guarantees())]
     new = ~file.has_seen(scored.results.content_hashes)
     if not new.all():
         lines.append(

@@ -12,6 +12,7 @@ from bmc.cli.score_output import decision_lines
 from bmc.cli.scored import Scored
 from bmc.data.decoding import open_image
 from bmc.errors import BmcError
+from bmc.files import name_as_text
 from bmc.methods.block_masking import BlockMasking
 from bmc.models.classifier import Classifier
 from bmc.review import Review, require_fitting, write_page
@@ -20,6 +21,7 @@ from bmc.sensitivity import sensitivity_map
 
 HOPS = 8  # to a side. A mask is two hops wide, so a square image has 7 × 7 positions.
 MAP_BATCH = 7  # the engine times its paths on whole batches, which a few maps would not repay
+MOST_NAMED = 20  # of the unreadable files
 
 
 def check_page(path: Path, count: int) -> None:
@@ -51,10 +53,19 @@ def write_review(scored: Scored, options: Namespace) -> None:
         maps=options.html_maps,
         is_probability=scoring.score.probability,
         facts={"Model": scoring.classifier.name, "Confidence": scoring.score.name},
-        notes=[line.strip() for line in decision_lines(scored)[1:]],  # it counts for itself
+        notes=_notes(scored),
     )
     write_page(options.html, review)
     print(f"Wrote {options.html}; open it in a browser.")
+
+
+def _notes(scored: Scored) -> list[str]:
+    notes = [line.strip() for line in decision_lines(scored)[1:]]  # the page counts for itself
+    if paths := scored.left_out:
+        names = ", ".join(map(name_as_text, paths[:MOST_NAMED]))
+        more = f" and {len(paths) - MOST_NAMED:,} more" if len(paths) > MOST_NAMED else ""
+        notes.append(f"Warning: unreadable, and so neither scored nor shown: {names}{more}.")
+    return notes
 
 
 def _coarse_masking(classifier: Classifier, options: Namespace) -> BlockMasking:

@@ -67,6 +67,8 @@ class Scored:
     """Its `measured` is that of `Scoring.measure`."""
     masking: BlockMasking
     """What makes the maps. It is prepared only if one has to be run."""
+    left_out: list[Path]
+    """The files that could not be read."""
 
     @classmethod
     def of(
@@ -89,7 +91,9 @@ class Scored:
             results = Store(store).read(summary.series[0], set_name(images), outputs, measure)
         print(counts_text(summary, images, store))
         places = {name: index for index, name in enumerate(images.ids)}
-        return cls(scoring, images.select([places[i] for i in results.ids]), results, masking)
+        readable = images.select([places[name] for name in results.ids])
+        left_out = [images.path(places[name]) for name in sorted(summary.unreadable)]
+        return cls(scoring, readable, results, masking, left_out)
 
     def pixels(self, row: int) -> np.ndarray:
         """[H,W,C] as the model saw them."""

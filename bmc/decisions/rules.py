@@ -93,11 +93,10 @@ class Decisions(NamedTuple):
 
 def counted(columns: Mapping[str, np.ndarray]) -> str:
     """`Decisions.columns` in a few words."""
-    found = []
+    found = [f"{columns['unknown'].sum():,} unknown"]
     if "decision" in columns:
         accepted = columns["decision"] == "accept"
-        found += [f"{accepted.sum():,} accepted", f"{(~accepted).sum():,} to review"]
-    found.append(f"{columns['unknown'].sum():,} unknown")
+        found = [f"{accepted.sum():,} accepted, {(~accepted).sum():,} to review ({found[0]})"]
     if "set" in columns:
         found.append(f"{np.mean(list(map(len, columns['set']))):.2f} classes a set")
     return ", ".join(found)
@@ -174,6 +173,12 @@ class Rules:
             ks_2samp(values, self.fitting[name], method="asymp") for name, values in found.items()
         )
         return any(one.pvalue < DRIFT_P_VALUE and one.statistic > DRIFT_SIZE for one in tests)
+
+    def acceptance_text(self) -> str:
+        """What is accepted, in words."""
+        if self.least_confidence is None:
+            return "Nothing is accepted or sent to review: that needs bmc-fit --max-error."
+        return f"Accepted: a confidence of at least {self.least_confidence:.4g}, unless unknown."
 
     def guarantees(self) -> list[str]:
         """In words. The last sentence is the condition of all the others."""
@@ -264,7 +269,8 @@ def _threshold(goals: Goals, sample: Sample, rows: np.ndarray) -> float:
         advice = "At the error rates seen, no number would: even confident images are often wrong."
     raise BmcError(
         f"{count:,} labelled images cannot prove {goals.bound}. {advice} "
-        "Or allow more error, or a lower --probability."
+        "A looser goal needs fewer, but each goal tried on the same images adds to the risk that "
+        "the bound fails."
     )
 
 

@@ -19,10 +19,13 @@ def curves(axes: Axes, panel: Panel, looks: Looks) -> None:
         first = step * (2 * index + 1) // (2 * len(panel.data))
         axes.plot(x, y, markevery=(first, step), **looks[label])
     axes.set_xlim(-0.02, 1.02)
-    low, high = axes.get_ylim()
-    if high - low < 2:  # percentage points; a flat curve would get ticks with many digits
-        middle = np.clip((low + high) / 2, 0.9, 99.1)
-        axes.set_ylim(middle - 1, middle + 1)
+    # Percentages. Even a flat curve gets two points of room, and its ticks one decimal at most.
+    low, high = axes.dataLim.intervaly
+    if high - low < 2:
+        middle = np.clip((low + high) / 2, 1, 99)
+        axes.set_ylim(middle - 1.1, middle + 1.1)
+    axes.yaxis.set_major_locator(MaxNLocator(7, steps=(1, 2, 5, 10)))
+    axes.yaxis.set_major_formatter("{x:g}")
 
 
 def reliability(axes: Axes, panel: Panel, looks: Looks) -> None:

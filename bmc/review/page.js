@@ -2,8 +2,8 @@
 const PER_PAGE = 120;
 const DECISIONS = {
   review: (entry) => entry.decision === "review",
-  accept: (entry) => entry.decision === "accept",
   unknown: (entry) => entry.unknown,
+  accept: (entry) => entry.decision === "accept",
 };
 
 const byId = (id) => document.getElementById(id);
@@ -103,7 +103,8 @@ addTerm(byId("totals"), "images", counted(entries.length));
 for (const [name, applies] of Object.entries(DECISIONS)) {
   if (!entries.some((entry) => (name === "unknown" ? "unknown" : "decision") in entry)) continue;
   const count = counted(entries.filter(applies).length);
-  addTerm(byId("totals"), name, count, name);
+  const amongReviewed = name === "unknown" && "decision" in entries[0];
+  addTerm(byId("totals"), amongReviewed ? "of those unknown" : name, count, name);
   byId("decision").add(new Option(`${name} (${count})`, name));
   byId("decision").parentElement.hidden = false;
 }

@@ -81,7 +81,7 @@ class Scoring:
         maker = partial(method_for(score), **{**own, **settings})
         (method,) = build_pipeline(model, [maker], **common).methods
         assert isinstance(method, Method)
-        require_fed([score], [method.card])
+        require_fed([score], [method.card], ready=True)
         if file:
             file.check(method)
         return cls(method, score, rules)

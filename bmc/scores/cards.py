@@ -49,18 +49,23 @@ def fed_by(cards: Iterable[MethodCard]) -> list[Score]:
     return [one for one in built_in().values() if any(card.feeds(one) for card in cards)]
 
 
-def require_fed(scores: Sequence[Score], cards: Sequence[MethodCard]) -> None:
-    """Refuse a score that none of these methods can feed, and list those that they can."""
+def require_fed(scores: Sequence[Score], cards: Sequence[MethodCard], ready: bool = False) -> None:
+    """Refuse a score that none of these methods can feed, and list those that they can.
+
+    With `ready`, the list is for --score, and so leaves out the scores that need a fit.
+    """
     for score in scores:
         if any(card.feeds(score) for card in cards):
             continue
         wanted = f"method={' or '.join(score.methods)}" if score.methods else "a method"
-        if outputs := [name for name in score.needs if kept_for([name])]:
+        lacks_method = score.methods and all(set(score.methods).isdisjoint(c.kinds) for c in cards)
+        if not lacks_method and (outputs := [name for name in score.needs if kept_for([name])]):
             wanted += f" with the output {' and '.join(outputs)}"
         methods = ", ".join(dict.fromkeys(card.kinds[0] for card in cards))
+        choices = ", ".join(one.name for one in fed_by(cards) if not (ready and one.fit))
         raise BmcError(
-            f"No method here ({methods}) can feed the score {score.name}, which needs "
-            f"{wanted}. The choices are {', '.join(s.name for s in fed_by(cards))}."
+            f"No method here ({methods}) can feed the score {score.name}. Run {wanted}, or "
+            f"choose another {'--score' if ready else 'score'}: {choices}."
         )
 
 

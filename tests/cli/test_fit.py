@@ -46,7 +46,9 @@ def test_the_columns_follow_the_rules_and_the_guarantees_name_their_condition(fi
     assert right[sure].mean() > max(0.8, right.mean())
 
     printed = capsys.readouterr().out
-    assert f"{sure.sum()} accepted, {(~sure).sum()} to review" in printed
+    unknown = (table["unknown"] == "true").sum()
+    assert f"{sure.sum()} accepted, {(~sure).sum()} to review ({unknown} unknown)" in printed
+    assert f"a confidence of at least {rules['least_confidence']:.4g}," in printed
     assert "probability 0.95, at most 20% of accepted" in printed
     assert "only for images like the fitting ones" in printed
     assert not re.search("Warning|Note", printed)
@@ -60,6 +62,19 @@ def test_fitting_images_get_a_note_and_a_strange_folder_a_warning(fitted, capsys
     bmc_score(save_images(Path("dim"), random_pixels(20) // 4), "--score", fitted / "fit.json")
     assert "look unlike the fitting ones" in capsys.readouterr().out
     assert set(pd.read_csv("scores.csv")["decision"]) == {"review"}
+
+
+def test_a_store_without_the_scores_method_offers_only_scores_that_work(fitted, capsys):
+    bmc_fit(fitted / "val", "--score=softmax")
+    assert "Nothing is accepted or sent to review" in capsys.readouterr().out
+    with pytest.raises(
+        SystemExit, match=r"Run method=witnesses, or choose another --score"
+    ) as error:
+        bmc_fit("bmc-store", *GOALS, model=None)
+    choices = str(error.value).rpartition(": ")[2].rstrip(".").split(", ")
+    assert "softmax" in choices
+    for choice in choices:
+        bmc_fit("bmc-store", "--coverage=0.9", "--score", choice, model=None)
 
 
 def test_a_table_and_a_store_give_the_folders_rules(fitted):

@@ -8,7 +8,7 @@ from matplotlib.text import Text
 
 from bmc.metrics import ece
 from bmc.report import drawing
-from bmc.report.charts import study_charts
+from bmc.report.charts import Chart, Panel, study_charts
 from bmc.report.looks import Looks
 from bmc.report.trade_offs import trade_off_charts
 from bmc.store import Inference
@@ -57,6 +57,19 @@ def test_no_text_overlaps_or_leaves_the_figure(tmp_path, series):
             assert not a.overlaps(b), (chart.name, first, second)
         assert figure.get_figwidth() <= 3.3 and figure.get_figheight() < 9.5
     assert len({look["color"] for look in looks.values()}) == len(looks)
+
+
+@pytest.mark.parametrize("ends", [(100, 100), (0, 0), (98.3, 100), (97.9, 100), (50, 50), (0, 100)])
+def test_a_percentage_axis_has_short_ticks_within_0_and_100(ends):
+    panel = Panel("curves", "x", "y", {"one": (np.array([0, 1]), np.array(ends, float))})
+    with drawing.house_style():
+        figure = drawing.draw(Chart("name", "Title", "", [panel], ""), {"one": {}})
+        texts = drawn_texts(figure)
+    assert all(figure.bbox.count_contains(box.corners()) == 4 for _, box in texts)
+    (axes,) = figure.axes
+    low, high = axes.get_ylim()
+    ticks = [tick for tick in axes.get_yticks() if low <= tick <= high]
+    assert len(ticks) >= 3 and min(ticks) >= 0 and max(ticks) <= 100
 
 
 def test_figures_plot_what_was_stored(tmp_path):

@@ -89,6 +89,7 @@ def test_the_page_shows_and_filters_the_rows_of_the_table(opened):
     assert texts(page, ".classes bdi") == [CLASSES[int(label)] for label in members]
     assert texts(page, ".mapped .path") == table["path"].tolist()[:2]
     assert "only for images like the fitting ones" in page.inner_text("#notes")
+    assert texts(page, "#totals dt") == ["images", "review", "of those unknown", "accept"]
     shown = page.eval_on_selector_all(".picture", "all => all.map(one => one.src)")
     for address, path in zip(shown, table["path"], strict=True):
         assert decoded(address).tobytes() == Image.open(path).tobytes()
@@ -114,6 +115,16 @@ def test_without_rules_it_names_the_next_classes_and_offers_no_decisions(opened)
     page = opened()
     assert texts(page, ".name, .classes bdi") == [CLASSES[label] for label in ranked.flat]
     assert not page.is_visible("#decision")
+
+
+def test_unreadable_files_are_named_also_when_the_rest_comes_from_the_store(opened):
+    folder = save_images(Path("new"), random_pixels(2))
+    for number in range(22):
+        (folder / f"broken{number:02}.png").write_text("no image")
+    for _ in range(2):
+        bmc_score(folder, "--score=softmax", "--html=review.html")
+        (warning,) = texts(opened(), "#notes .warning")
+        assert "unreadable" in warning and warning.endswith("new/broken19.png and 2 more.")
 
 
 def corner_reader():
