@@ -52,7 +52,7 @@ imagenet() {
 }
 
 sweep() {
-    on_cifar10 out=$work/sweeps method=bmc 'split=[clean,shift]' dataset.count=2000 \
+    on_cifar10 out=$work/sweeps method=bmc 'split=[clean,shift]' dataset.count=1000 \
         dataset.shift.count=100 "$level3" "$@"
 }
 sweep_mask() { sweep 'method.mask=[2,3,5,8]'; }
@@ -115,6 +115,7 @@ publish_confidence() {
 analyse() {
     bmc-report results/paper
     bmc-report results/sweeps
+    python scripts/comparison_picture.py results/paper/report/summary.csv docs/comparison.png
     python scripts/drift.py results/drift results/paper --out results/speed/drift.csv
 }
 
