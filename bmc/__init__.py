@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import Any
 
-__version__ = "0.5.0"  # here, so that a checkout that was never installed knows it too
+__version__ = "0.5.1"  # here, so that a checkout that was never installed knows it too
 
 # By default OpenMP's threads spin for milliseconds after each operation. Where another program
 # needs a core too, they spin in place of the thread that they wait for, and a run takes many times

@@ -100,6 +100,7 @@ publish() {
         rm -rf results/$store
         python scripts/compact_store.py $work/$store results/$store --bits 8 --without-times
     done
+    cp $work/resnet20_v1/resnet20_v1.json results/training.json
 }
 
 # Only its tables, since the predictions of four 1,000-class networks would triple the repository.
