@@ -105,7 +105,7 @@ def _summary(fit: "RuleFit | FittedScore") -> list[str]:
             f"They accept {accepted.mean():.1%} of the {len(accepted):,} that tested the bound, "
             f"with {1 - correct[accepted].mean():.1%} wrong."
         )
-    lines += [f"  {one}" for one in (rules.acceptance_text(), *rules.guarantees())]
+    lines += [f"  {one}" for one in rules.statements()]
     if fit.repeats:
         lines.append(
             f"Warning: {fit.repeats:,} images are copies of others. The guarantees count each as "

@@ -51,7 +51,7 @@ def decision_lines(scored: Scored) -> list[str]:
     if not (rules and file):
         return []
     lines = [f"Decisions: {counted(measured)}."]
-    lines += [f"  {one}" for one in (rules.acceptance_text(), *rules.guarantees())]
+    lines += [f"  {one}" for one in rules.statements()]
     new = ~file.has_seen(scored.results.content_hashes)
     if not new.all():
         lines.append(

@@ -174,11 +174,12 @@ class Rules:
         )
         return any(one.pvalue < DRIFT_P_VALUE and one.statistic > DRIFT_SIZE for one in tests)
 
-    def acceptance_text(self) -> str:
-        """What is accepted, in words."""
-        if self.least_confidence is None:
-            return "Nothing is accepted or sent to review: that needs bmc-fit --max-error."
-        return f"Accepted: a confidence of at least {self.least_confidence:.4g}, unless unknown."
+    def statements(self) -> list[str]:
+        """What is accepted, and then the guarantees."""
+        cut = "Nothing is accepted or sent to review: that needs bmc-fit --max-error."
+        if self.least_confidence is not None:
+            cut = f"Accepted: a confidence of at least {self.least_confidence:.4g}, unless unknown."
+        return [cut, *self.guarantees()]
 
     def guarantees(self) -> list[str]:
         """In words. The last sentence is the condition of all the others."""

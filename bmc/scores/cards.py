@@ -36,11 +36,14 @@ class MethodCard:
             return Score(self.score, _kept_confidence, self.score, (OWN_CONFIDENCE,), True)
         return built_in()[self.score].following(settings)
 
+    def suits(self, score: Score) -> bool:
+        """Whether the score is meant for this method, or for any."""
+        return not score.methods or not set(score.methods).isdisjoint(self.kinds)
+
     def feeds(self, score: Score) -> bool:
         """Whether the score is its own, or is meant for it and finds the outputs that it needs."""
-        is_meant = not score.methods or not set(score.methods).isdisjoint(self.kinds)
         has_outputs = kept_for(score.needs) <= kept_for(self.outputs)
-        return score.name == self.score or (is_meant and has_outputs)
+        return score.name == self.score or (self.suits(score) and has_outputs)
 
 
 def fed_by(cards: Iterable[MethodCard]) -> list[Score]:
@@ -58,7 +61,7 @@ def require_fed(scores: Sequence[Score], cards: Sequence[MethodCard], ready: boo
         if any(card.feeds(score) for card in cards):
             continue
         wanted = f"method={' or '.join(score.methods)}" if score.methods else "a method"
-        lacks_method = score.methods and all(set(score.methods).isdisjoint(c.kinds) for c in cards)
+        lacks_method = score.methods and not any(card.suits(score) for card in cards)
         if not lacks_method and (outputs := [name for name in score.needs if kept_for([name])]):
             wanted += f" with the output {' and '.join(outputs)}"
         methods = ", ".join(dict.fromkeys(card.kinds[0] for card in cards))
